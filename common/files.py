@@ -1,0 +1,44 @@
+"""Writes that appear whole or not at all, and this machine's cache folder."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """Return the home of everything derived. It may be deleted at any time."""
+    return Path(os.environ.get("GRAPHMILL_CACHE") or platformdirs.user_cache_dir("graphmill")).absolute()
+
+
+@contextmanager
+def atomic(path: Path, *, replace: bool = True) -> Iterator[Path]:
+    """Yield a draft to write, then put it at `path` durably, in one step.
+
+    Without `replace`, raise FileExistsError if `path` exists: of several writers, just one wins.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft-{secrets.token_hex(8)}")
+    try:
+        yield draft
+        sync(draft)
+        (os.replace if replace else os.link)(draft, path)
+        sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str, *, replace: bool = True) -> None:
+    with atomic(path, replace=replace) as draft:
+        draft.write_text(text + "\n", encoding="utf-8")
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

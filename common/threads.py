@@ -1,0 +1,69 @@
+"""Threads for kernels and pipelines. Kernels are serial and release the GIL, so plain threads scale."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_WORK_PER_SLICE = 500_000  # in values touched: less than this is done before a thread wakes
+_MAX_SLICES = 64
+
+
+def thread_count() -> int:
+    """Return the cores that this process may use. Ray states a worker's share in OMP_NUM_THREADS."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    if stated.isdigit() and int(stated) > 0:
+        return int(stated)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_slices(kernel: Callable[..., Result], rows: int, work: int, *arguments: Any) -> list[Result]:
+    """Call `kernel(start, stop, *arguments)` on slices of `rows`, in parallel; return the results in order.
+
+    The slices depend on `rows` and `work` alone, so a sum of the results is the same for any thread count.
+    """
+    count = max(1, min(work // _WORK_PER_SLICE, rows, _MAX_SLICES))
+    if count == 1:
+        return [kernel(0, rows, *arguments)]
+    pending = iter(list(enumerate(pairwise(rows * i // count for i in range(count + 1)))))
+    results: list[Any] = [None] * count
+
+    def drain() -> None:
+        for i, (start, stop) in pending:
+            results[i] = kernel(start, stop, *arguments)
+
+    helpers = [_kernel_pool(os.getpid()).submit(drain) for _ in range(min(thread_count(), count) - 1)]
+    try:
+        drain()
+    finally:
+        started = wait([helper for helper in helpers if not helper.cancel()]).done
+    for helper in started:
+        helper.result()
+    return results
+
+
+@cache
+def _kernel_pool(process: int) -> ThreadPoolExecutor:
+    """One pool a process, since a forked child inherits no threads."""
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="graphmill-kernel")
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+    """Like `map`, with up to `ahead` results being made on other threads. Errors surface in the caller."""
+    if ahead == 0:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(ahead, thread_name_prefix="graphmill-ahead") as pool:
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
