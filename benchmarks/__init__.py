@@ -1,0 +1,1 @@
+"""graphmill beside DGL, GraphBolt, PyG and GraphStorm. Run `python -m benchmarks --help`."""

@@ -1,0 +1,61 @@
+"""What is measured, and against what. A new case is one more entry in CASES."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from benchmarks.environments import DGL, PYG
+from benchmarks.ours import Graphmill
+from benchmarks.peer import Peer
+from benchmarks.process import Measurement
+
+
+@dataclass(frozen=True)
+class Case:
+    rows: dict[str, Callable[[Graphmill], Measurement]]  # by title; all face the same peers and targets
+    peers: list[Peer]
+    speedup: dict[str, float]  # the least ratio to the fastest peer, by allocator
+    private_gb: float | None = None  # the most that graphmill may use
+
+
+def minibatch_peers(work: str, warmup: int, steps: int) -> list[Peer]:
+    arguments = (work, warmup, steps)
+    return [
+        Peer("DGL", DGL, "dgl_step", arguments),
+        Peer("GraphBolt", DGL, "graphbolt_step", arguments),
+        Peer("PyG", PYG, "pyg_step", arguments),
+    ]
+
+
+# Cases run in this order. Import is first, as the others use its graph and it must find no working copy.
+CASES = {
+    "import": Case(
+        {"Import": Graphmill.import_tables},
+        [Peer("GraphStorm", DGL, "graphstorm_import", times_itself=False)],
+        speedup={"installed": 2},
+        private_gb=3,
+    ),
+    "sampling": Case(
+        {
+            "Neighbour sampling, as training uses it": lambda ours: ours.sampling(relabel=False),
+            "Neighbour sampling, all hops relabelled": lambda ours: ours.sampling(relabel=True),
+        },
+        minibatch_peers("sampling", warmup=3, steps=15),
+        speedup={"installed": 4, "tuned": 4},
+    ),
+    "sage": Case(
+        {"GraphSAGE step": lambda ours: ours.step("sage")},
+        minibatch_peers("sage", warmup=3, steps=5),
+        speedup={"installed": 3, "tuned": 1.5},
+    ),
+    "gat": Case(
+        {"GAT step": lambda ours: ours.step("gat")},
+        minibatch_peers("gat", warmup=2, steps=3),
+        speedup={"installed": 6, "tuned": 2.5},
+    ),
+    "inference": Case(
+        {"Inference, all nodes": Graphmill.inference},
+        [Peer("DGL", DGL, "dgl_inference")],
+        speedup={"installed": 2},
+        private_gb=4,
+    ),
+}

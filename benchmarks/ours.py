@@ -1,0 +1,110 @@
+"""The graphmill side of each case, through the commands that a user would type."""
+
+import json
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from benchmarks import workload
+from benchmarks.process import Measurement, run
+from benchmarks.synthetic import TINY, Shape, dataset, preload_tables
+
+# Splits come from a hash, so their sizes vary. Aim just past 20 batches, to keep the short last one small.
+BATCHES_PER_EPOCH = 20.4
+HELD_OUT_NODES = 40  # evaluation is not timed, so keep it short
+
+
+class Graphmill:
+    """Measures graphmill on one data set. Cases share the imported graph and the trained models."""
+
+    def __init__(self, work: Path, shape: Shape) -> None:
+        self.work = work
+        self.shape = shape
+        self.folder = work / "graphmill" / "run"
+        self.cache = work / "graphmill" / "cache"
+        self.graphs: dict[Shape, Path] = {}
+        self.bundles: dict[str, str] = {}
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        # Working copies are part of an import's cost. Kernels, compiled once per install, are not.
+        shutil.rmtree(self.cache / "graphs", ignore_errors=True)
+
+    def import_tables(self) -> Measurement:
+        """The whole process, working copy included. Must come before any case that needs the graph."""
+        self._graph(TINY)  # compiles the kernels
+        preload_tables(dataset(self.work, self.shape))
+        return self._import(self.shape)
+
+    def sampling(self, relabel: bool) -> Measurement:
+        script = ["benchmarks.sample_epoch", self._graph(self.shape), dataset(self.work, self.shape)]
+        whole, seconds = self._run(sys.executable, "-m", *script, *["--relabel"] * relabel)
+        return replace(whole, seconds=seconds)
+
+    def step(self, model: str) -> Measurement:
+        whole, result = self._train(model, epochs=3)
+        timed = result["epochs"][1:]  # the first compiles kernels and touches pages for the first time
+        # Each epoch's short last batch adds to the time but not to the count.
+        full_steps = sum(epoch["steps"] - 1 for epoch in timed)
+        return replace(whole, seconds=sum(epoch["train_seconds"] for epoch in timed) / full_steps)
+
+    def inference(self) -> Measurement:
+        """The whole process, from start-up to the written Parquet file."""
+        if "sage" not in self.bundles:
+            self._train("sage", epochs=1)
+        self._predict(TINY)  # compiles the kernels
+        return self._predict(self.shape)
+
+    def _graph(self, shape: Shape) -> Path:
+        if shape not in self.graphs:
+            self._import(shape)
+        return self.graphs[shape]
+
+    def _import(self, shape: Shape) -> Measurement:
+        data = dataset(self.work, shape)
+        graph = self.folder / f"graph-{data.name}"
+        tables = ["--nodes", data / "nodes.parquet", "--edges", data / "edges.parquet"]
+        whole, _ = self._command("import", *tables, "--out", graph)
+        self.graphs[shape] = graph
+        return whole
+
+    def _train(self, model: str, epochs: int) -> tuple[Measurement, Any]:
+        split_sizes = [BATCHES_PER_EPOCH * workload.BATCH_SIZE, HELD_OUT_NODES, HELD_OUT_NODES]
+        job = {
+            "graph": str(self._graph(self.shape)),
+            "task": {"type": "node_classification", "split": [n / self.shape.nodes for n in split_sizes]},
+            "sampler": {"type": "neighbor", "fanout": workload.FANOUT, "batch_size": workload.BATCH_SIZE},
+            "model": {
+                "type": model,
+                "layers": workload.LAYERS,
+                "hidden": workload.HIDDEN,
+                "dropout": workload.DROPOUT,
+                **({"heads": workload.HEADS} if model == "gat" else {}),
+            },
+            "train": {"epochs": epochs, "patience": epochs, "lr": workload.LEARNING_RATE, "weight_decay": 0},
+        }
+        path = self.folder / f"{model}.yaml"
+        path.write_text(yaml.safe_dump(job))
+        whole, result = self._command("train", path, "--workspace", self.folder / "workspace")
+        self.bundles[model] = result["model"]
+        return whole, result
+
+    def _predict(self, shape: Shape) -> Measurement:
+        graph = self._graph(shape)
+        out = self.folder / f"predictions-{graph.name}.parquet"
+        return self._command("predict", self.bundles["sage"], "--graph", graph, "--out", out)[0]
+
+    def _command(self, *arguments: object) -> tuple[Measurement, Any]:
+        return self._run(Path(sys.executable).with_name("graphmill"), *arguments, "--json")
+
+    def _run(self, *command: object) -> tuple[Measurement, Any]:
+        env = {
+            "GRAPHMILL_CACHE": str(self.cache),
+            "GRAPHMILL_WORKSPACE": str(self.folder / "workspace"),
+            "CUDA_VISIBLE_DEVICES": "",  # the peers are CPU builds
+        }
+        whole, output = run(command, env)
+        return whole, json.loads(output)
