@@ -1,12 +1,22 @@
 """Writes that appear whole or not at all, and this machine's cache folder."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+
+from graphmill.common.errors import InputError
+
+
+def local_path(location: str | Path, folder: str | Path = "") -> Path:
+    """Return a user's path made absolute, from `folder` if it is relative."""
+    if re.match(r"\w{2,}:/", str(location)):
+        raise InputError(f"{location} is a URL, and only local paths are supported.")
+    return Path(folder, Path(location).expanduser()).absolute()
 
 
 def cache_folder() -> Path:

@@ -1,5 +1,6 @@
 """How Numba kernels are compiled and cached, and the one instruction that Numba lacks."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,24 +17,28 @@ from graphmill.common.files import cache_folder
 # Sums may be reordered, which lets them vectorise. NaN keeps its meaning, so that divergence shows.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
-# Numba notices a change only in a kernel's own file, but kernels also inline helpers from these.
-_SHARED_SOURCE = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "keys.py"))
-_CACHE = cache_folder() / "kernels" / xxhash.xxh3_64_hexdigest(_SHARED_SOURCE)
-
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call and keep the machine code in the cache folder, outside the install."""
     compiled = numba.njit(**_OPTIONS)(function)
-    hosts_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE)
+    hosts_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_for(function))
     with suppress(RuntimeError):  # nowhere to write: compile in each process
         compiled.enable_caching()
     numba.config.CACHE_DIR = hosts_folder
     return compiled
 
 
+def _cache_for(function: Callable[..., Any]) -> Path:
+    """Numba notices a change only in a kernel's own file, so name the folder after its helpers' files."""
+    helpers = [value.py_func for value in function.__globals__.values() if numba.extending.is_jitted(value)]
+    files = {__file__, *map(inspect.getfile, helpers)} - {inspect.getfile(function)}
+    source = b"".join(Path(file).read_bytes() for file in sorted(files))
+    return cache_folder() / "kernels" / xxhash.xxh3_64_hexdigest(source)
+
+
 def inline(function: Callable[..., Any]) -> Any:
-    """Compile a helper into the kernels that call it."""
-    return numba.njit(forceinline=True, **_OPTIONS)(function)
+    """Compile a helper into the kernels that call it. It cannot allocate, and so counts no references."""
+    return numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function)
 
 
 @intrinsic

@@ -2,13 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from graphmill.common.errors import InputError, examples, suggest
+from graphmill.common.files import local_path
 
+
+def _locate(value: Any, info: ValidationInfo) -> Any:
+    """Make a path absolute, from the folder of the job file if there is one."""
+    if not isinstance(value, str | Path):
+        return value
+    return str(local_path(value, (info.context or {}).get("folder", "")))
+
+
+Location = Annotated[str, BeforeValidator(_locate)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 
 

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -14,13 +15,25 @@ Result = TypeVar("Result")
 _WORK_PER_SLICE = 500_000  # in values touched: less than this is done before a thread wakes
 _MAX_SLICES = 64
 
+_limit = 0
+
 
 def thread_count() -> int:
     """Return the cores that this process may use. Ray states a worker's share in OMP_NUM_THREADS."""
     stated = os.environ.get("OMP_NUM_THREADS", "")
-    if stated.isdigit() and int(stated) > 0:
-        return int(stated)
+    if _limit or (stated.isdigit() and int(stated) > 0):
+        return _limit or int(stated)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def limit_threads(count: int) -> Iterator[None]:
+    global _limit
+    before, _limit = _limit, count
+    try:
+        yield
+    finally:
+        _limit = before
 
 
 def in_slices(kernel: Callable[..., Result], rows: int, work: int, *arguments: Any) -> list[Result]:

@@ -1,0 +1,1 @@
+"""Tables in, versioned Parquet partitions out, and the memory-mapped graph that samplers read."""

@@ -1,0 +1,59 @@
+"""Sorting any number of edges in bounded memory."""
+
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from graphmill.common.threads import map_ahead
+
+KEY = "_key"  # destination << 32 | source
+_SAMPLES_PER_PARTITION = 256
+
+
+def sort_edges(runs: Iterable[pa.Table], folder: Path, size: int) -> Iterator[pa.Table]:
+    """Yield the edges in order of KEY, about `size` bytes at a time. Repeats of a bare edge collapse.
+
+    Each run is sorted and spilled. Partitions are then cut at quantiles of the keys, not at
+    node boundaries, so even one hub's edges are spread over as many as they need.
+    """
+    spilled = _spill(map_ahead(_sorted, filter(len, runs), 1), folder)
+    if not spilled:
+        return
+    keys = [run[KEY].to_numpy() for run in spilled]
+    rows = size * sum(map(len, spilled)) // sum(run.nbytes for run in spilled)
+    stride = max(1, rows // _SAMPLES_PER_PARTITION)
+    sample = np.sort(np.concatenate([run[::stride] for run in keys]))
+    cuts = np.unique([0, *sample[:: max(1, rows // stride)], np.iinfo(np.int64).max])
+
+    def merge(bounds: tuple[int, int]) -> pa.Table:
+        pieces = [run[slice(*np.searchsorted(key, bounds))] for run, key in zip(spilled, keys, strict=True)]
+        return _sorted(pa.Table.from_batches(pieces))
+
+    yield from filter(len, map_ahead(merge, pairwise(cuts), 1))
+
+
+def _sorted(edges: pa.Table) -> pa.Table:
+    keys = edges[KEY].to_numpy()
+    if edges.num_columns > 1:
+        return edges.take(np.argsort(keys, kind="stable"))
+    keys = np.sort(keys)
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = keys[1:] != keys[:-1]
+    return pa.table({KEY: keys if is_first.all() else keys[is_first]})
+
+
+def _spill(runs: Iterator[pa.Table], folder: Path) -> list[pa.RecordBatch]:
+    """Move the runs to a nameless file, which not even a killed import can leave behind, and map it."""
+    if (first := next(runs, None)) is None:
+        return []
+    with tempfile.TemporaryFile(dir=folder) as file:
+        with pa.ipc.new_stream(file, first.schema) as writer:
+            for run in chain([first], runs):
+                writer.write_table(run.combine_chunks())
+        file.flush()
+        return list(pa.ipc.open_stream(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))))

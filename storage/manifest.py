@@ -1,0 +1,104 @@
+"""The stored format: a graph version is a numbered JSON manifest that lists immutable Parquet files.
+
+docs/format.md describes it for other readers.
+"""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, Field
+
+from graphmill.common.errors import InputError
+from graphmill.common.files import write_text
+
+FORMAT = 1
+NODE, SRC, DST = "_node", "_src", "_dst"  # node numbers, which count from 0 within each node type
+
+
+class Partition(BaseModel):
+    path: str  # relative to the graph's root, so that a graph can move and versions can share files
+    rows: int
+    bytes: int
+    checksum: str  # XXH3-128 of the file
+
+
+class StoredTable(BaseModel):
+    count: int
+    columns: dict[str, str]  # the user's columns, and their Arrow types
+    features: list[str] = []
+    time: str | None = None
+    partitions: list[Partition]
+    deletions: list[Partition] = []
+
+
+class NodeType(StoredTable):
+    name: str = "node"
+    id: str
+    graph_id: str | None = None
+    added: int = 0  # nodes that only edges named
+
+
+class Relation(StoredTable):
+    name: str = "edge"
+    src_type: str = "node"
+    dst_type: str = "node"
+    src: str
+    dst: str
+    directed: bool
+    weight: str | None = None
+    collapsed: int = 0  # repeats of a bare edge
+    dropped: int = 0  # edges with an unknown end
+
+
+class Collection(StoredTable):
+    """The table of a graph that is many small graphs."""
+
+    id: str
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    version: int = 0
+    parent: int | None = None  # the version that this one extends; None for a whole import
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    source: str | None = None  # a digest of the tables and settings that it was imported from
+    node_types: list[NodeType]
+    relations: list[Relation]
+    graphs: Collection | None = None
+
+    @property
+    def tables(self) -> list[StoredTable]:
+        return [*self.node_types, *self.relations, *filter(None, [self.graphs])]
+
+    @classmethod
+    def read(cls, root: Path, version: int) -> Self:
+        path = _path(root, version)
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format"] <= FORMAT:
+                return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"The manifest {path} is damaged. Restore it, or import the tables again."
+            ) from None
+        raise InputError(f"{path} has format {content['format']}, which is newer. Upgrade graphmill.")
+
+    def commit(self, root: Path) -> int:
+        """Publish this as the next version, by creating a file that must not exist yet."""
+        while True:
+            self.version = max(versions(root), default=0) + 1
+            try:
+                write_text(_path(root, self.version), self.model_dump_json(indent=1), replace=False)
+            except FileExistsError:
+                continue
+            return self.version
+
+
+def versions(root: Path) -> list[int]:
+    return sorted(int(path.stem) for path in root.glob("versions/*.json") if path.stem.isdecimal())
+
+
+def _path(root: Path, version: int) -> Path:
+    return root / "versions" / f"{version:08}.json"

@@ -1,0 +1,70 @@
+"""Arrow files derived from a graph, kept in this machine's cache and memory-mapped.
+
+Each is named by a digest of what it was made from, so it cannot be stale. Processes share its pages.
+"""
+
+import mmap
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from filelock import FileLock
+from numpy.typing import DTypeLike
+
+from graphmill.common.files import atomic, cache_folder
+
+
+def derived(kind: str, inputs: Iterable[object], build: Callable[[Path], None]) -> Path:
+    """Return the cached file for `inputs`, which one process builds if it is absent."""
+    digest = xxhash.xxh3_128_hexdigest(ascii(list(inputs)).encode())
+    path = cache_folder() / "graphs" / f"{kind}-{digest}" / "data.arrow"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name("lock")):
+            if not path.exists():
+                for abandoned in path.parent.glob(".draft-*"):
+                    abandoned.unlink()
+                with atomic(path) as draft:
+                    build(draft)
+    return path
+
+
+def map_table(path: Path) -> pa.Table:
+    return pa.ipc.open_file(pa.py_buffer(_map(path, mmap.ACCESS_READ))).read_all()
+
+
+def map_arrays(path: Path) -> list[np.ndarray]:
+    """Return the flat, read-only arrays of a file that `new_arrays` made."""
+    return [column.chunk(0).values.to_numpy() for column in map_table(path).columns]
+
+
+@contextmanager
+def new_arrays(path: Path, **layout: tuple[DTypeLike, int]) -> Iterator[list[np.ndarray]]:
+    """Yield zeroed flat arrays that live in a new file, so that filling them takes no private memory.
+
+    The file is an Arrow table of one row, with a `large_list` column for each array.
+    """
+    table = pa.table({name: _zeros(*shape) for name, shape in layout.items()})
+    with pa.ipc.new_file(path, table.schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:
+        writer.write_table(table)  # really written: a full disk must fail here, not as a fault in the map
+    memory = _map(path, mmap.ACCESS_WRITE)
+    whole = pa.py_buffer(memory)
+    arrays = [column.chunk(0).values.to_numpy() for column in pa.ipc.open_file(whole).read_all().columns]
+    yield [
+        np.frombuffer(memory, array.dtype, len(array), array.ctypes.data - whole.address if len(array) else 0)
+        for array in arrays
+    ]
+    memory.flush()
+
+
+def _zeros(dtype: DTypeLike, length: int) -> pa.LargeListArray:
+    unbacked = mmap.mmap(-1, max(1, length * np.dtype(dtype).itemsize), mmap.MAP_PRIVATE, mmap.PROT_READ)
+    return pa.LargeListArray.from_arrays([0, length], np.frombuffer(unbacked, dtype, length))
+
+
+def _map(path: Path, access: int) -> mmap.mmap:
+    with path.open("rb" if access == mmap.ACCESS_READ else "r+b") as file:
+        return mmap.mmap(file.fileno(), 0, access=access)

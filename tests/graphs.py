@@ -1,0 +1,85 @@
+"""Small seeded graphs for the tests."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import graphmill as gm
+
+
+def vectors(matrix):
+    return pa.FixedSizeListArray.from_arrays(np.asarray(matrix, np.float32).ravel(), np.shape(matrix)[1])
+
+
+def communities(nodes=600, width=8, classes=3, degree=6, seed=0):
+    """Return tables whose features are weak evidence of the label, and whose neighbours mostly share it."""
+    rng = np.random.default_rng(seed)
+    label = np.arange(nodes) % classes
+    x = rng.normal(size=(nodes, width)) + np.eye(classes, width)[label]
+    src = rng.integers(nodes, size=nodes * degree)
+    alike = rng.integers(nodes // classes, size=len(src)) * classes + label[src]
+    dst = np.where(rng.random(len(src)) < 0.85, alike, rng.integers(nodes, size=len(src)))
+    ids = pa.array([f"n{number}" for number in rng.permutation(nodes)])
+    columns = {
+        "id": ids,
+        "features": vectors(x),
+        "label": [f"class {number}" for number in label],
+        "split": rng.choice(["train", "val", "test"], nodes, p=[0.5, 0.25, 0.25]),
+    }
+    return {"nodes": pa.table(columns), "edges": pa.table({"src": ids.take(src), "dst": ids.take(dst)})}
+
+
+def with_column(tables, name, values):
+    nodes = tables["nodes"]
+    others = nodes.drop_columns([name]) if name in nodes.column_names else nodes
+    return tables | {"nodes": others.append_column(name, pa.array(values))}
+
+
+def imported(tables, **settings):
+    return gm.import_graph(tables | settings, tempfile.mkdtemp(dir="."))
+
+
+def from_edges(nodes, src, dst, **settings):
+    edges = pa.table({"src": pa.array(src, pa.int64()), "dst": pa.array(dst, pa.int64())})
+    return imported({"nodes": pa.table({"id": np.arange(nodes)}), "edges": edges}, **settings)
+
+
+def edge_list(graph):
+    """Return the sorted (source id, destination id) pairs along which messages flow."""
+    ids = graph.ids.to_pylist()
+    destinations = np.repeat(np.arange(graph.num_nodes), np.diff(graph.offsets))
+    return sorted((ids[u], ids[v]) for u, v in zip(graph.neighbours, destinations, strict=True))
+
+
+def job(data, **sections):
+    return gm.Job(
+        **{"data": data, "task": {"type": "node_classification"}, "train": {"epochs": 5}} | sections
+    )
+
+
+def train(data, **sections):
+    return gm.train(job(data, **sections), progress=False)
+
+
+def weights(result):
+    return gm.load_model(result.model).network.state_dict()
+
+
+def write_job(tables, extra=""):
+    for name, table in tables.items():
+        pq.write_table(table, f"{name}.parquet")
+    text = "data: {nodes: nodes.parquet, edges: edges.parquet}\ntask: {type: node_classification}\n"
+    Path("job.yaml").write_text(text + extra)
+    return "job.yaml"
+
+
+COMMAND = [sys.executable, "-m", "graphmill"]
+
+
+def command(*arguments, **options):
+    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, check=False, **options)
