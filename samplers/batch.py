@@ -1,0 +1,78 @@
+"""What a sampler returns: indices only, with no features."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from graphmill.samplers import kernels
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The edges of one layer, grouped by destination (CSC).
+
+    A layer turns `num_src` input rows into `num_dst` output rows. Output v hears from the input rows
+    `sources[offsets[v] : offsets[v + 1]]`, and its own input row is `selves[v]`.
+    """
+
+    offsets: Tensor  # int64 [num_dst + 1]
+    sources: Tensor  # int32 [edges]
+    selves: Tensor  # int32 [num_dst]
+    num_src: int
+
+    @property
+    def num_dst(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def num_edges(self) -> int:
+        return len(self.sources)
+
+    @cached_property
+    def destinations(self) -> Tensor:
+        """Each edge's output row."""
+        return torch.repeat_interleave(self.offsets.diff(), output_size=self.num_edges)
+
+    @cached_property
+    def compacted(self) -> tuple[Tensor, "Block"]:
+        """The input rows in use, the destinations' own first, and this block renumbered to them."""
+        used = torch.cat([self.selves, self.sources])
+        rows, places = map(torch.from_numpy, kernels.relabel(used.numpy(), self.num_src))
+        return rows, Block(self.offsets, places[self.num_dst :], places[: self.num_dst], len(rows))
+
+    @cached_property
+    def with_self_loops(self) -> "Block":
+        """This block with one more edge at the start of each row, from the destination itself."""
+        sources = kernels.insert_selves(self.offsets.numpy(), self.sources.numpy(), self.selves.numpy())
+        offsets = self.offsets + torch.arange(self.num_dst + 1)
+        return replace(self, offsets=offsets, sources=torch.from_numpy(sources))
+
+    @cached_property
+    def beside_selves(self) -> "Block":
+        """A block with two rows for each destination: itself alone, and then its neighbours."""
+        looped = self.with_self_loops
+        offsets = torch.stack([looped.offsets, looped.offsets + 1], dim=1).flatten()[:-1]
+        return replace(looped, offsets=offsets, selves=self.selves.repeat_interleave(2))
+
+    @cached_property
+    def transposed(self) -> tuple[Tensor, ...]:
+        """The edges grouped by source: offsets, destinations, and positions in this block."""
+        return tuple(
+            map(torch.from_numpy, kernels.transpose(self.offsets.numpy(), self.sources.numpy(), self.num_src))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """One block for each layer, from the inputs to the seeds.
+
+    The first block's input rows are the whole graph's nodes. A model reads the feature store through
+    it directly, so the widest hop is neither renumbered nor copied.
+    """
+
+    blocks: tuple[Block, ...]
+    seeds: Tensor  # int32: the nodes to predict for, as they were asked for
+    seed_rows: Tensor  # int32: each seed's row in the last block's output; repeats share one
+    loss_weight: float = 1.0  # of each seed, such that a step's weights sum to 1 over all workers

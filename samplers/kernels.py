@@ -1,0 +1,135 @@
+"""Index kernels. Random reads dominate them, so each prefetches well ahead of the item in hand."""
+
+import numpy as np
+
+from graphmill.common.jit import inline, kernel, prefetch
+from graphmill.common.keys import below, draw
+from graphmill.common.threads import in_slices
+
+ALL = -1  # as a fanout
+_AHEAD = 32
+
+
+def pick(
+    offsets: np.ndarray, rows: np.ndarray, fanout: int = ALL, key: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose up to `fanout` entries from each of some rows, uniformly and without replacement.
+
+    Return the offsets of the choice, and the chosen positions. A row's choice depends only on the
+    key and the row, and not on which other rows are asked for.
+    """
+    picked_offsets = _count_picks(offsets, rows, fanout)
+    positions = np.empty(picked_offsets[-1], np.int64)
+    in_slices(_pick, len(rows), 4 * len(positions), offsets, rows, key, picked_offsets, positions)
+    return picked_offsets, positions
+
+
+def fetch(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Return `values[positions]`."""
+    fetched = np.empty(len(positions), values.dtype)
+    in_slices(_fetch, len(positions), 4 * len(positions), values, positions, fetched)
+    return fetched
+
+
+@kernel
+def _count_picks(offsets: np.ndarray, rows: np.ndarray, fanout: int) -> np.ndarray:
+    picked_offsets = np.zeros(len(rows) + 1, np.int64)
+    for i, row in enumerate(rows):
+        prefetch(offsets, rows[min(i + _AHEAD, len(rows) - 1)])
+        degree = offsets[row + 1] - offsets[row]
+        picked_offsets[i + 1] = picked_offsets[i] + (degree if fanout == ALL else min(degree, fanout))
+    return picked_offsets
+
+
+@kernel
+def _pick(
+    start: int,
+    stop: int,
+    offsets: np.ndarray,
+    rows: np.ndarray,
+    key: int,
+    picked_offsets: np.ndarray,
+    positions: np.ndarray,
+) -> None:
+    """Floyd's algorithm: one draw for each pick, whatever the degree."""
+    for i in range(start, stop):
+        prefetch(offsets, rows[min(i + _AHEAD, stop - 1)])
+        first, out = offsets[rows[i]], picked_offsets[i]
+        degree, count = offsets[rows[i] + 1] - first, picked_offsets[i + 1] - out
+        row_key = draw(key, rows[i])
+        for n in range(count):
+            last = degree - count + n
+            choice = first + (n if degree == count else below(draw(row_key, n), last + 1))
+            if degree > count and _contains(positions, out, out + n, choice):
+                choice = first + last
+            positions[out + n] = choice
+
+
+@inline
+def _contains(values: np.ndarray, start: int, stop: int, wanted: int) -> bool:
+    found = False
+    while start < stop:  # no early exit: a branch that cannot be predicted costs more than the rest
+        found |= values[start] == wanted
+        start += 1
+    return found
+
+
+@kernel
+def _fetch(start: int, stop: int, values: np.ndarray, positions: np.ndarray, fetched: np.ndarray) -> None:
+    for i in range(start, stop):
+        prefetch(values, positions[min(i + 2 * _AHEAD, stop - 1)])
+        fetched[i] = values[positions[i]]
+
+
+@kernel
+def relabel(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct nodes in order of first appearance, and each node's place among them.
+
+    `bound` exceeds every node. The table is indexed directly if it is then small enough, and hashed
+    otherwise, so the cost follows the batch and not the graph.
+    """
+    direct = bound <= 8 * len(nodes)
+    table = np.zeros(bound if direct else 3 * len(nodes) + 1, np.int32)  # a place, plus one
+    distinct, places = np.empty(len(nodes) + 1, np.int32), np.empty(len(nodes), np.int32)
+    count = 0
+    for i, node in enumerate(nodes):
+        later = nodes[min(i + _AHEAD, len(nodes) - 1)]
+        prefetch(table, later if direct else below(draw(0, later), len(table)))
+        slot = node if direct else below(draw(0, node), len(table))
+        while not direct and table[slot] and distinct[table[slot] - 1] != node:
+            slot = (slot + 1) % len(table)
+        is_new = table[slot] == 0
+        distinct[count] = node  # kept only if new, which saves a branch
+        count += is_new
+        table[slot] += is_new * count
+        places[i] = table[slot] - 1
+    return distinct[:count], places
+
+
+@kernel
+def insert_selves(offsets: np.ndarray, values: np.ndarray, selves: np.ndarray) -> np.ndarray:
+    """Return the rows of `values`, each led by its entry of `selves`."""
+    merged = np.empty(len(values) + len(selves), values.dtype)
+    for row in range(len(selves)):
+        merged[offsets[row] + row] = selves[row]
+        edge = offsets[row]
+        while edge < offsets[row + 1]:
+            merged[edge + row + 1] = values[edge]
+            edge += 1
+    return merged
+
+
+@kernel
+def transpose(offsets: np.ndarray, sources: np.ndarray, num_src: int) -> tuple[np.ndarray, ...]:
+    """Group edges by source. Return the groups' offsets, and each edge's destination and old position."""
+    cursors = np.zeros(num_src + 2, np.int64)
+    for source in sources:
+        cursors[source + 2] += 1
+    cursors = np.cumsum(cursors)
+    destinations, edges = np.empty(len(sources), np.int32), np.empty(len(sources), np.int64)
+    for row in range(len(offsets) - 1):
+        for edge in range(offsets[row], offsets[row + 1]):
+            place = cursors[sources[edge] + 1]
+            destinations[place], edges[place] = row, edge
+            cursors[sources[edge] + 1] += 1
+    return cursors[:-1], destinations, edges

@@ -1,0 +1,159 @@
+import dense
+import pytest
+import torch
+from dense import assert_close, assert_same_with_gradients, random_block
+
+from graphmill.common.threads import limit_threads
+from graphmill.samplers import Block
+from graphmill.trainer import ops
+from graphmill.trainer.ops import cpu
+
+DEGREES = {
+    "mixed": [0, 1, 2, 3, 4, 5, 0, 9, 17, 0],
+    "no edges": [0, 0, 0],
+    "no rows": [],
+    "hub": [2, 2500, 0, 1],
+}
+blocks = pytest.mark.parametrize(
+    "block", [random_block(rows, 23) for rows in DEGREES.values()], ids=list(DEGREES)
+)
+widths = pytest.mark.parametrize("width", [1, 7, 100])
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@blocks
+@widths
+def test_mean(block, width):
+    assert_same_with_gradients(
+        lambda x: ops.aggregate(x, block), lambda x: dense.mean(x, block), torch.randn(23, width)
+    )
+
+
+@blocks
+@widths
+def test_weighted_sum(block, width):
+    weights = torch.randn(block.num_edges)
+    matrix = dense.adjacency(block, weights)
+    assert_same_with_gradients(
+        lambda x: ops.aggregate(x, block, weights), lambda x: matrix @ x, torch.randn(23, width)
+    )
+
+
+@blocks
+@widths
+@pytest.mark.parametrize(("heads", "shared"), [(1, True), (3, True), (3, False)])
+def test_attention(block, width, heads, shared):
+    inputs = torch.randn(23, width if shared else heads * width), *torch.randn(2, heads, width) / width**0.5
+    assert_same_with_gradients(
+        lambda x, *vectors: ops.attend(x, block, *vectors),
+        lambda x, *vectors: dense.attend(x, block, *vectors),
+        *inputs,
+    )
+
+
+def test_attention_survives_huge_scores():
+    block, x, vectors = random_block(DEGREES["mixed"], 23), torch.randn(23, 4), 1e4 * torch.randn(2, 2, 4)
+    assert_close(ops.attend(x, block, *vectors), dense.attend(x.double(), block, *vectors.double()))
+
+
+def test_attention_dropout_drops_single_edges_in_both_directions():
+    # One-hot rows make the output the attention matrix itself, which shows the mask.
+    block = Block(torch.arange(0, 161, 8), torch.arange(160).int() % 8 + 20, torch.arange(20).int(), 28)
+    x, vectors = torch.eye(28), torch.randn(2, 3, 28)
+
+    def ours(x, source, destination):
+        torch.manual_seed(1)
+        return ops.attend(x, block, source, destination, dropout=0.25)
+
+    kept = ours(x, *vectors).view(20, 3, 28) > 0
+    assert kept.sum() / (20 * 3 * 9) == pytest.approx(0.75, abs=0.06)
+
+    def formula(x, source, destination):
+        scores = torch.nn.functional.leaky_relu((x @ source.T).T + (x[:20] @ destination.T)[..., None], 0.2)
+        attention = (scores + (dense.adjacency(block) + torch.eye(20, 28)).log()[:, None]).softmax(2)
+        return (attention * kept / 0.75 @ x).flatten(1)
+
+    assert_same_with_gradients(ours, formula, x, *vectors)
+
+
+@pytest.mark.parametrize("groups", [1, 3])
+@pytest.mark.parametrize("rows", [0, 9, 5000])
+def test_linear(groups, rows):
+    x, weight = torch.randn(rows, groups * 5), torch.randn(groups, 5, 17)
+    assert_same_with_gradients(ops.linear, lambda x, weight: x @ torch.block_diag(*weight), x, weight)
+
+
+@widths
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_activation(width, dropout):
+    def ours(x, bias):
+        torch.manual_seed(1)
+        return ops.activate(x.clone(), bias, dropout)
+
+    kept = ours(torch.ones(200, width), torch.zeros(width)) > 0
+    inputs = torch.randn(200, width), torch.randn(width)
+    assert_same_with_gradients(ours, lambda x, bias: (x + bias).relu() * kept / (1 - dropout), *inputs)
+
+
+def test_dropout_masks_are_fair_uncorrelated_and_fresh():
+    first, second = ((ops.activate(torch.ones(2000, 64), torch.zeros(64), 0.3) > 0).float() for _ in range(2))
+    assert first.mean() == pytest.approx(0.7, abs=0.005)
+    assert (first * second).mean() == pytest.approx(0.49, abs=0.005)
+    assert (first[1:] * first[:-1]).mean() == pytest.approx(0.49, abs=0.005)
+    assert (torch.corrcoef(first.T) - torch.eye(64)).abs().max() < 0.11
+
+
+def test_activation_does_not_hide_nan():
+    assert ops.activate(torch.full((1, 3), torch.nan), torch.zeros(3)).isnan().all()
+
+
+def test_sparse_rows_project_and_select_like_dense_ones():
+    x = torch.randn(30, 50) * (torch.rand(30, 50) < 0.05)
+    rows, columns = x.nonzero().T
+    offsets = torch.searchsorted(rows.contiguous(), torch.arange(31))
+    sparse, chosen = (
+        ops.SparseRows.from_csr(offsets, columns.int(), x[rows, columns], 50),
+        torch.tensor([4, 0, 4, 29]).int(),
+    )
+    assert_same_with_gradients(
+        lambda weight: ops.project(ops.select(sparse, chosen), weight),
+        lambda weight: x[chosen].double() @ weight,
+        torch.randn(50, 7),
+    )
+
+
+def test_a_million_neighbours_sum_without_drift():
+    block, x = random_block([1_000_000], 50), torch.full((50, 4), 0.1)
+    assert_close(ops.aggregate(x, block), torch.full((1, 4), 0.1, dtype=torch.float64))
+    assert_close(ops.attend(x, block, *torch.ones(2, 1, 4)), torch.full((1, 4), 0.1, dtype=torch.float64))
+
+
+def test_results_are_identical_for_any_thread_count():
+    block, results = random_block([9] * 4000, 5000), []
+    leaves = [torch.randn(shape, requires_grad=True) for shape in [(5000, 64), (4, 64), (4, 64), (256,)]]
+    for threads in (1, 3):
+        torch.manual_seed(1)
+        with limit_threads(threads):
+            out = ops.activate(ops.attend(leaves[0], block, leaves[1], leaves[2], 0.2), leaves[3], 0.5)
+            results.append([out, *torch.autograd.grad(out, leaves, torch.ones_like(out))])
+    assert all(map(torch.equal, *results))
+
+
+def test_memory_is_recycled_only_when_nothing_refers_to_it():
+    cpu.release_buffers()
+    like = torch.empty(0)
+    view = cpu.empty(like, 1000, 1000)[:5].detach()
+    address = view.data_ptr()
+    other = cpu.empty(like, 1000, 1000)
+    assert other.data_ptr() != address
+    del view
+    assert cpu.empty(like, 990, 1000).data_ptr() == address
+
+
+def test_the_wrong_number_of_rows_is_refused():
+    with pytest.raises(ValueError, match="reads 23 rows"):
+        ops.aggregate(torch.ones(22, 4), random_block([1], 23))

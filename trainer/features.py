@@ -1,0 +1,165 @@
+"""From a graph's raw columns to a model's input rows. The model owns this encoding, and saves it."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from pydantic import BaseModel
+
+from graphmill.common.errors import InputError, examples
+from graphmill.storage.graph import Graph
+from graphmill.storage.ids import is_text
+from graphmill.storage.vectors import is_number
+from graphmill.storage.working_copy import map_arrays, new_arrays
+from graphmill.trainer.ops import Rows, SparseRows
+
+_CHUNK_VALUES = 2**22
+_USABLE_SCALE = 0.01, 30.0  # of a vector's strongest dimension, as a root mean square
+_MAX_SPARSE_DENSITY = 0.08
+_MIN_SPARSE_WIDTH = 256
+
+
+class ColumnEncoding(BaseModel):
+    """A number is standardised. A vector is used as it is, unless its scale would stall training."""
+
+    name: str
+    width: int | None = None  # of a vector
+    mean: list[float] | None = None
+    scale: list[float] | None = None
+    missing: int = 0  # training rows without a value; if there were any, a flag follows the number
+
+    @classmethod
+    def fit(cls, graph: Graph, name: str, rows: np.ndarray) -> Self:
+        width = getattr(graph.column_type(name), "list_size", None)
+        encoding = cls(name=name, width=width)
+        values = encoding._read(graph, _spread(rows, width) if width else rows)
+        if width:
+            strongest = np.sqrt(np.einsum("ij,ij->j", values, values, dtype=np.float64).max() / len(values))
+            if strongest == 0 or _USABLE_SCALE[0] <= strongest <= _USABLE_SCALE[1]:
+                return encoding
+        known = values[~np.isnan(values[:, 0])].astype(np.float64)
+        encoding.missing = len(values) - len(known)
+        known = known if len(known) else np.zeros((1, 1))
+        is_constant = known.min(axis=0) == known.max(axis=0)
+        encoding.mean, encoding.scale = (
+            known.mean(axis=0).tolist(),
+            np.where(is_constant, 1, known.std(axis=0)).tolist(),
+        )
+        return encoding
+
+    def encode(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
+        values = self._read(graph, rows)
+        if self.mean is None:
+            return values
+        is_missing = np.isnan(values)
+        values = np.where(is_missing, 0, (values - self.mean) / self.scale)
+        return np.hstack([values, is_missing]) if self.missing else values
+
+    def check(self, graph: Graph) -> None:
+        if getattr(graph.column_type(self.name), "list_size", None) != self.width:
+            expected = f"a vector of {self.width} values" if self.width else "a number"
+            raise InputError(
+                f"The model reads {self.name!r} as {expected}, but in {graph} it is "
+                f"{graph.column_type(self.name)}. Import the graph with the model's feature columns."
+            )
+
+    def _read(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
+        """Return [rows, width] values, with NaN for a missing number."""
+        if self.width:
+            return graph.matrix(self.name)[rows]
+        values = graph.column(self.name).take(rows)
+        if is_text(values.type):  # CSV holds booleans as text
+            with suppress(pa.ArrowInvalid):
+                values = values.cast(pa.bool_())
+        if not is_number(values.type) and values.null_count < len(values):
+            raise InputError(
+                f"The feature {self.name!r} holds {values.type} values, such as "
+                f"{examples(values.drop_null()[:2].to_pylist())}. Use numbers, booleans or vectors."
+            )
+        return values.cast(pa.float64(), safe=False).to_numpy()[:, None]
+
+
+class Encoder(BaseModel):
+    columns: list[ColumnEncoding]
+
+    @classmethod
+    def fit(cls, graph: Graph, rows: np.ndarray) -> Self:
+        """Learn the encoding of the graph's feature columns from the training rows alone."""
+        if not graph.node_type.features:
+            raise InputError(
+                f"The nodes have no column 'features'. List the columns to learn from in data.nodes.features "
+                f"(--features). The nodes have: {examples(graph.node_type.columns, 12)}."
+            )
+        return cls(columns=[ColumnEncoding.fit(graph, name, rows) for name in graph.node_type.features])
+
+    @property
+    def width(self) -> int:
+        return sum((column.width or 1) + bool(column.missing) for column in self.columns)
+
+    def encode(self, graph: Graph, *, may_be_sparse: bool = True) -> Rows:
+        """Return every node's input row, mapped from the working copy. The memory is read-only."""
+        for column in self.columns:
+            column.check(graph)
+        dense = self._dense(graph)
+        if not may_be_sparse or self.width < _MIN_SPARSE_WIDTH or _density(dense) > _MAX_SPARSE_DENSITY:
+            return _shared(dense)
+        path = graph.derive_from_nodes(
+            "sparse", self.model_dump_json(), lambda path: _write_sparse(path, dense)
+        )
+        offsets, columns, values = map(_shared, map_arrays(path))
+        return SparseRows.from_csr(offsets, columns, values, self.width)
+
+    def _dense(self, graph: Graph) -> np.ndarray:
+        if len(self.columns) == 1 and self.columns[0].mean is None:
+            return graph.matrix(self.columns[0].name)
+
+        def build(path: Path) -> None:
+            with new_arrays(path, values=(np.float32, graph.num_nodes * self.width)) as (values,):
+                for chunk in _chunks(graph.num_nodes, self.width):
+                    rows = np.arange(chunk.start, chunk.stop)
+                    values.reshape(-1, self.width)[chunk] = np.hstack(
+                        [c.encode(graph, rows) for c in self.columns]
+                    )
+
+        return map_arrays(graph.derive_from_nodes("encoded", self.model_dump_json(), build))[0].reshape(
+            -1, self.width
+        )
+
+
+def _write_sparse(path: Path, dense: np.ndarray) -> None:
+    chunks = list(_chunks(*dense.shape))
+    counts = np.concatenate([[0], *(np.count_nonzero(dense[chunk], axis=1) for chunk in chunks)])
+    total = int(counts.sum())
+    with new_arrays(
+        path, offsets=(np.int64, len(counts)), columns=(np.int32, total), values=(np.float32, total)
+    ) as arrays:
+        offsets, columns, values = arrays
+        np.cumsum(counts, out=offsets)
+        for chunk in chunks:
+            places, span = np.flatnonzero(dense[chunk] != 0), slice(offsets[chunk.start], offsets[chunk.stop])
+            columns[span], values[span] = places % dense.shape[1], dense[chunk].ravel()[places]
+
+
+def _density(dense: np.ndarray) -> float:
+    sample = dense[_spread(np.arange(len(dense)), 16 * dense.shape[1])]
+    return np.count_nonzero(sample) / sample.size
+
+
+def _chunks(rows: int, width: int) -> Iterator[slice]:
+    step = max(1, _CHUNK_VALUES // width)
+    return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
+
+
+def _spread(rows: np.ndarray, width: int) -> np.ndarray:
+    """Return evenly spaced rows, few enough to copy."""
+    return rows[:: 1 + len(rows) * width // _CHUNK_VALUES]
+
+
+def _shared(array: np.ndarray) -> torch.Tensor:
+    with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and says so
+        return torch.from_numpy(array)

@@ -1,0 +1,155 @@
+"""Exact inference, one layer at a time, over only the nodes that the answer depends on."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from graphmill.common.files import cache_folder
+from graphmill.samplers import Block
+from graphmill.samplers.kernels import fetch
+from graphmill.samplers.neighbor import neighbour_block
+from graphmill.storage.graph import Graph
+from graphmill.trainer import ops
+from graphmill.trainer.models import Layer, Stack
+
+DEFAULT_MEMORY = 3 * 2**30
+_CHUNK_VALUES = 2**22  # in a chunk's rows
+_CHUNK_EDGES = 2**20
+
+_Stream = Iterator[tuple[slice, Tensor]]
+
+
+class Frontier:
+    """Some nodes of a graph, ascending, which are the rows of one layer's input or output."""
+
+    def __init__(self, graph: Graph, nodes: np.ndarray | None = None) -> None:
+        self.graph = graph
+        self.nodes = np.arange(graph.num_nodes, dtype=np.int32) if nodes is None else nodes
+        self.is_whole = len(self.nodes) == graph.num_nodes
+        degrees = graph.offsets[1:][self.nodes] - graph.offsets[self.nodes]
+        self._edges_before = np.concatenate([[0], np.cumsum(degrees)])
+        self.num_edges = int(self._edges_before[-1])
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def widened(self) -> "Frontier":
+        """Return these nodes and their in-neighbours."""
+        if self.is_whole:
+            return self
+        if 2 * self.num_edges > len(self.graph.neighbours):  # finding the few to leave out would not pay
+            return Frontier(self.graph)
+        reached = np.zeros(self.graph.num_nodes, bool)
+        reached[self.nodes] = True
+        for chunk in self.chunks(1):
+            reached[neighbour_block(self.graph, self.nodes[chunk]).sources.numpy()] = True
+        return Frontier(self.graph, np.flatnonzero(reached).astype(np.int32))
+
+    def chunks(self, width: int) -> Iterator[slice]:
+        """Cut the nodes so that no chunk has too many values or edges. A hub may be a chunk alone."""
+        if not len(self):
+            yield slice(0, 0)
+        start = 0
+        while start < len(self):
+            by_edges = (
+                np.searchsorted(self._edges_before, self._edges_before[start] + _CHUNK_EDGES, "right") - 1
+            )
+            stop = max(start + 1, min(start + _CHUNK_VALUES // width, int(by_edges)))
+            yield slice(start, stop)
+            start = stop
+
+    def blocks(self, inputs: "Frontier", width: int) -> Iterator[tuple[slice, Block]]:
+        """Yield every edge into these nodes, chunk by chunk, as blocks on the rows of `inputs`."""
+        row_of = np.empty(self.graph.num_nodes, np.int32)
+        row_of[inputs.nodes] = np.arange(len(inputs))
+        for chunk in self.chunks(width):
+            block = neighbour_block(self.graph, self.nodes[chunk])
+            if not inputs.is_whole:
+                sources, selves = (
+                    torch.from_numpy(fetch(row_of, ids.numpy())) for ids in (block.sources, block.selves)
+                )
+                block = replace(block, sources=sources, selves=selves, num_src=len(inputs))
+            yield chunk, block
+
+
+class Inference:
+    """Computes the outputs of some nodes with all of their neighbours. One plan serves many passes.
+
+    Layers' outputs stay in private memory up to `memory` bytes, and go to mapped scratch files beyond it.
+    """
+
+    def __init__(
+        self, graph: Graph, nodes: np.ndarray | None, depth: int, memory: int = DEFAULT_MEMORY
+    ) -> None:
+        self._memory, self._held = memory, 0
+        self._frontiers = [Frontier(graph, nodes)]
+        for _ in range(depth):
+            self._frontiers.insert(0, self._frontiers[0].widened())
+        self.num_edges = sum(frontier.num_edges for frontier in self._frontiers[1:])
+
+    @torch.no_grad()
+    def run(self, network: Stack, features: ops.Rows) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Yield (nodes, outputs) of the first `depth` layers, chunk by chunk, in ascending order of nodes."""
+        rows: ops.Rows | _Stream = features
+        self._held = 0
+        for layer, (inputs, outputs) in zip(network, pairwise(self._frontiers), strict=False):
+            rows = self._apply(layer, rows, inputs, outputs)
+        assert isinstance(rows, Iterator)
+        for chunk, out in rows:
+            yield self._frontiers[-1].nodes[chunk], out
+
+    def _apply(self, layer: Layer, rows: ops.Rows | _Stream, inputs: Frontier, outputs: Frontier) -> _Stream:
+        """Store what the layer reads, and return its output rows, which are made on demand."""
+        is_sparse = isinstance(rows, ops.SparseRows)
+        width = layer.outputs if is_sparse else max(layer.inputs, layer.outputs)
+        if is_sparse or layer.projects_first(len(inputs), len(outputs), outputs.num_edges):
+            # Projecting each chunk as it comes means that the wide rows are never stored.
+            chunks = rows if isinstance(rows, Iterator) else _feature_chunks(rows, inputs, width)
+            prepared = self._store(((chunk, layer.prepare(x)) for chunk, x in chunks), len(inputs))
+            return (
+                (chunk, layer.from_prepared(prepared, block))
+                for chunk, block in outputs.blocks(inputs, width)
+            )
+        if isinstance(rows, Iterator):
+            (x,) = self._store(((chunk, [x]) for chunk, x in rows), len(inputs))
+        else:
+            x, inputs = cast(Tensor, rows), Frontier(inputs.graph)
+        return ((chunk, layer.from_inputs(x, block)) for chunk, block in outputs.blocks(inputs, width))
+
+    def _store(self, chunks: Iterator[tuple[slice, list[Tensor]]], rows: int) -> list[Tensor]:
+        """Collect the chunks. What was stored before is in use until the last of them is made."""
+        stored: list[Tensor] = []
+        before, self._held = self._held, 0
+        for chunk, parts in chunks:
+            for part in parts[len(stored) :]:
+                size = 4 * rows * part.shape[1]
+                fits = before + self._held + size <= self._memory
+                self._held += size * fits
+                stored.append(_allocate(rows, part.shape[1], private=fits or not size))
+            for whole, part in zip(stored, parts, strict=True):
+                whole[chunk] = part
+        return stored
+
+
+def _feature_chunks(features: ops.Rows, inputs: Frontier, width: int) -> Iterator[tuple[slice, ops.Rows]]:
+    for chunk in inputs.chunks(width):
+        yield chunk, ops.select(features, torch.from_numpy(inputs.nodes[chunk]))
+
+
+def _allocate(rows: int, width: int, private: bool) -> Tensor:
+    if private:
+        return torch.from_numpy(np.empty((rows, width), np.float32))  # NumPy asks for huge pages
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+        for _ in range(
+            0, 4 * rows * width, 2**24
+        ):  # really written: a full disk must fail here, not in the map
+            file.write(bytes(2**24))
+        file.flush()
+        return torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(rows, width)))

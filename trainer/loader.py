@@ -1,0 +1,125 @@
+"""Batches with their features and labels attached, for a training loop of the user's own."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from graphmill.common.errors import InputError, suggest
+from graphmill.common.keys import derive
+from graphmill.samplers import Batch, Block, Sampler
+from graphmill.storage.graph import Graph
+from graphmill.trainer import ops
+from graphmill.trainer.features import Encoder
+from graphmill.trainer.tasks import Classes, NodeClassification, Splits
+
+
+class Loader:
+    """Each pass is the next epoch: shuffled and sampled afresh, and repeatable from `seed`.
+
+    The seeds are the nodes of `split`, or the given ids, or every node if the graph has no labels.
+    Features are encoded, and classes numbered, from the training rows, as `train` does it.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        sampler: Sampler,
+        *,
+        split: str = "train",
+        seeds: Any = None,
+        task: NodeClassification | dict[str, Any] | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+    ) -> None:
+        self.graph, self.sampler, self.shuffle, self.seed = graph, sampler, shuffle, seed
+        self.epoch = 0
+        self._task = NodeClassification.model_validate(task or {})
+        self._is_labelled = task is not None or self._task.label in graph.node_type.columns
+        if split not in Splits._fields:
+            raise InputError(f"There is no split {split!r}. {suggest(split, Splits._fields)}")
+        self.seeds = getattr(self._splits, split) if seeds is None else graph.find(seeds)
+
+    def __len__(self) -> int:
+        return self.sampler.steps(len(self.seeds))
+
+    def __iter__(self) -> Iterator["LoadedBatch"]:
+        self.epoch += 1
+        key = derive(self.seed, "epoch", self.epoch)
+        return (
+            LoadedBatch(batch, self)
+            for batch in self.sampler.epoch(self.graph, self.seeds, key, shuffle=self.shuffle)
+        )
+
+    @property
+    def num_features(self) -> int:
+        return self._encoder.width
+
+    @property
+    def classes(self) -> list[Any]:
+        """The label that each class number stands for."""
+        return self._classes.values
+
+    @cached_property
+    def _splits(self) -> Splits:
+        if self._is_labelled:
+            return self._task.splits(self.graph)
+        return Splits(*[np.arange(self.graph.num_nodes)] * 3)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder.fit(self.graph, self._splits.train)
+
+    @cached_property
+    def _features(self) -> ops.Rows:
+        return self._encoder.encode(self.graph, may_be_sparse=False)
+
+    @cached_property
+    def _classes(self) -> Classes:
+        return self._task.fit(self.graph, self._splits)
+
+    @cached_property
+    def _targets(self) -> Tensor:
+        return self._classes.targets(self.graph)
+
+
+@dataclass(frozen=True)
+class LoadedBatch:
+    """`x` goes through `blocks` in turn, to one row for each of `nodes`. Parts are made on first use."""
+
+    indices: Batch
+    _loader: Loader
+
+    @property
+    def blocks(self) -> list[Block]:
+        """One for each layer. In each, the destinations are the first of the sources."""
+        first, *others = self.indices.blocks
+        return [first.compacted[1], *others]
+
+    @property
+    def input_nodes(self) -> Tensor:
+        """The node number of each row of `x`."""
+        return self.indices.blocks[0].compacted[0]
+
+    @property
+    def nodes(self) -> Tensor:
+        """The node number of each output row: the seeds, less any repeats."""
+        return self.indices.blocks[0].selves[: self.indices.blocks[-1].num_dst]
+
+    @property
+    def ids(self) -> pa.ChunkedArray:
+        """The user's id of each output row."""
+        return self._loader.graph.ids.take(self.nodes.numpy())
+
+    @cached_property
+    def x(self) -> ops.Rows:
+        return ops.select(self._loader._features, self.input_nodes)
+
+    @cached_property
+    def y(self) -> Tensor:
+        """Each output row's class number, or -100, which torch's losses ignore."""
+        return self._loader._targets[self.nodes]

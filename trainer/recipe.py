@@ -1,0 +1,59 @@
+"""What to train and how, and the defaults that follow from the size of the training set."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, SerializeAsAny
+
+from graphmill.common.section import Section, section_of_type
+from graphmill.samplers import Neighbor, Sampler
+from graphmill.trainer.models import Architecture, Gat, Sage
+from graphmill.trainer.tasks import NodeClassification
+
+_MANY_LABELS = 50_000
+
+
+class Train(Section):
+    epochs: PositiveInt | None = None
+    """The most passes over the training rows."""
+    patience: PositiveInt | None = None
+    """Stop after this many epochs without a better validation score."""
+    max_steps: PositiveInt | None = None
+    """Stop after this many steps in all."""
+    lr: Annotated[PositiveFloat, Field(le=1e30)] | None = None
+    """Adam's learning rate."""
+    weight_decay: NonNegativeFloat | None = None
+    """An L2 penalty on every parameter."""
+    seed: int = 0
+    precision: Literal["float32"] = "float32"
+    checkpoint_seconds: NonNegativeFloat = 10.0
+    """The time between checkpoints."""
+
+
+AnyArchitecture = Annotated[SerializeAsAny[Architecture], BeforeValidator(section_of_type([Sage, Gat]))]
+
+
+class Recipe(Section):
+    task: Annotated[NodeClassification, BeforeValidator(section_of_type([NodeClassification]))]
+    sampler: Annotated[SerializeAsAny[Sampler], BeforeValidator(section_of_type([Neighbor]))] = Neighbor()
+    model: AnyArchitecture = Sage()
+    train: Train = Train()
+
+    def resolved(self, seeds: int) -> Self:
+        """Return this with every default chosen, for a training set of this size.
+
+        Few labels call for a small, regularised model. Schedules are thought of in steps, since
+        an epoch is one step on a small set and thousands on a large one.
+        """
+        many = seeds >= _MANY_LABELS
+        layers = len(getattr(self.sampler, "fanout", None) or ()) or (3 if many else 2)
+        heads = getattr(self.model, "heads", 1)
+        model = self.model.with_defaults(layers=layers, hidden=heads * -(-(256 if many else 128) // heads))
+        sampler = self.sampler.for_layers(model.layers or layers, seeds)
+        steps = sampler.steps(seeds)
+        train = self.train.with_defaults(
+            epochs=min(300, max(10, 2000 // steps)),
+            patience=min(50, max(3, 250 // steps)),
+            lr=0.003 if many else 0.005,
+            weight_decay=0.0 if many else 5e-4,
+        )
+        return self.model_copy(update={"model": model, "sampler": sampler, "train": train})

@@ -1,0 +1,26 @@
+"""Classification metrics from one guess a row. The tests hold them to scikit-learn's."""
+
+import numpy as np
+
+
+def class_metrics(truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[str, float]:
+    """`truth` may be `classes`, for a label that training never saw, and is then always missed."""
+    hits = np.bincount(truth[truth == guess], minlength=classes + 1)
+    mentions = np.bincount(truth, minlength=classes + 1) + np.bincount(guess, minlength=classes + 1)
+    accuracy = float(hits.sum() / len(truth))
+    f1_macro = float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0]))
+    return {"accuracy": accuracy, "f1_macro": f1_macro, "f1_micro": accuracy}
+
+
+def ranking_metrics(is_positive: np.ndarray, score: np.ndarray) -> dict[str, float]:
+    """Tied scores form one threshold. Without both outcomes, neither metric is defined."""
+    if is_positive.all() or not is_positive.any():
+        return {}
+    _, threshold = np.unique(-score, return_inverse=True)
+    found = np.cumsum(np.r_[0, np.bincount(threshold, is_positive)])
+    false_alarms = np.cumsum(np.r_[0, np.bincount(threshold, ~is_positive)])
+    recall, precision = found / found[-1], found[1:] / (found + false_alarms)[1:]
+    return {
+        "roc_auc": float(np.trapezoid(recall, false_alarms / false_alarms[-1])),
+        "average_precision": float(np.diff(recall) @ precision),
+    }
