@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(sort $(shell find api common deploy samplers storage trainer -name '*.py'))
+LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
+
+.PHONY: install demo test lint bench accuracy lock
+
+install: $(LINKED)
+
+.venv/locked: requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements.lock
+	touch $@
+
+# A strict editable install is a tree of links, which mypy can read. It is made again when files come or go.
+$(LINKED): .venv/locked pyproject.toml
+	rm -rf .venv/linked-* build/__editable__*
+	PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps \
+		--no-build-isolation --editable . --config-settings editable_mode=strict
+	touch $@
+
+demo: install
+	$(BIN)/graphmill demo demo
+	@echo "== The features alone, with no edges"
+	$(BIN)/graphmill train demo/fraud.yaml name=no_edges data.edges.path=no_transfers.parquet
+	@echo "== With the graph"
+	$(BIN)/graphmill train demo/fraud.yaml
+	$(BIN)/graphmill predict fraud --out demo/predictions.parquet
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: install
+	$(BIN)/python -m benchmarks
+
+accuracy: install
+	$(BIN)/python -m benchmarks.accuracy
+
+lock:
+	rm -rf build/lock && $(PYTHON) -m venv build/lock
+	build/lock/bin/pip install --quiet '.[dev]' torch==2.13.0
+	build/lock/bin/pip freeze --all --exclude graphmill --exclude pip | sed 's/+cpu//' > requirements.lock

@@ -1,0 +1,59 @@
+"""Mini-batch training of graph neural networks, from node and edge tables to predictions.
+
+Names load on first use, so that importing graphmill does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphmill import samplers
+    from graphmill.common.errors import GraphmillError, InputError
+    from graphmill.deploy.job import Job
+    from graphmill.deploy.training import Result, load_model, resume, train
+    from graphmill.storage.graph import Graph, open_graph
+    from graphmill.storage.importer import import_graph
+    from graphmill.trainer import ops
+    from graphmill.trainer.bundle import Model
+    from graphmill.trainer.loader import Loader
+
+__all__ = [
+    "Graph",
+    "GraphmillError",
+    "InputError",
+    "Job",
+    "Loader",
+    "Model",
+    "Result",
+    "import_graph",
+    "load_model",
+    "open_graph",
+    "ops",
+    "resume",
+    "samplers",
+    "train",
+]
+
+_PACKAGES = {"ops": "trainer.ops", "samplers": "samplers"}
+_HOMES = {
+    "common.errors": ["GraphmillError", "InputError"],
+    "deploy.job": ["Job"],
+    "deploy.training": ["Result", "load_model", "resume", "train"],
+    "storage.graph": ["Graph", "open_graph"],
+    "storage.importer": ["import_graph"],
+    "trainer.bundle": ["Model"],
+    "trainer.loader": ["Loader"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"graphmill.{_PACKAGES[name]}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"graphmill.{module}"), name)
+    raise AttributeError(f"module 'graphmill' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,175 @@
+"""The command line. Commands import what they need, so that --help answers at once."""
+
+import json
+import signal
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import graphmill as gm
+from graphmill.common.errors import GraphmillError, InputError
+
+app = typer.Typer(
+    help="Train graph neural networks from node and edge tables.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+runs = typer.Typer(help="List, inspect and resume runs.", no_args_is_help=True)
+app.add_typer(runs, name="runs")
+
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+WorkspacePath = Annotated[
+    str | None, Option("--workspace", help="Default: $GRAPHMILL_WORKSPACE, else ./graphmill-workspace.")
+]
+ModelName = Annotated[str, Argument(help="A bundle's folder, or a job's name.")]
+GraphToScore = Annotated[
+    str | None, Option("--graph", help="Default: the graph that the model was trained on.")
+]
+ParquetOut = Annotated[str, Option("--out", help="The Parquet file to write.")]
+InferenceMemory = Annotated[
+    float, Option("--memory", min=0, help="GiB for layers' outputs; the rest goes to disk.")
+]
+
+
+@app.command("import")
+def import_(
+    out: Annotated[str, Option(help="The graph's folder. If it holds a graph, this is its next version.")],
+    job: Annotated[Path | None, Argument(help="A job file, in place of the table options.")] = None,
+    nodes: Annotated[str | None, Option(help="Parquet or CSV: a file, folder or glob.")] = None,
+    edges: Annotated[str | None, Option(help="Likewise.")] = None,
+    features: Annotated[str | None, Option(help="The nodes' feature columns, with commas between.")] = None,
+    directed: Annotated[bool, Option("--directed", help="Pass messages from src to dst only.")] = False,
+    unknown_nodes: Annotated[
+        str | None, Option(help="For an edge's unknown end: refuse, add or drop.")
+    ] = None,
+    memory: Annotated[str | None, Option(help="The budget for rows in flight. Default: 1GiB.")] = None,
+    workspace: WorkspacePath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import node and edge tables as a graph."""
+    if bool(job) == bool(edges) or (job and nodes) or (features and not nodes):
+        raise InputError("Give either a job file, or --edges with --nodes and --features as needed.")
+    data: dict[str, Any] = {}
+    if job:
+        from graphmill.deploy.job import load_data
+
+        data = dict(load_data(job))
+    node_table = nodes and {
+        "path": nodes,
+        "features": features and [name.strip() for name in features.split(",")],
+    }
+    given = {
+        "nodes": node_table,
+        "edges": edges,
+        "directed": directed,
+        "unknown_nodes": unknown_nodes,
+        "memory": memory,
+    }
+    show(gm.import_graph(data | {key: value for key, value in given.items() if value}, out).info(), as_json)
+
+
+@app.command()
+def info(
+    graph: Annotated[str, Argument(help="A graph's folder, or FOLDER@VERSION.")],
+    verify: Annotated[bool, Option(help="Check every partition against its checksum.")] = True,
+    workspace: WorkspacePath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Describe a graph."""
+    opened = gm.open_graph(graph)
+    if verify:
+        opened.verify()
+    show(opened.info(), as_json)
+
+
+@app.command()
+def train(
+    job: Annotated[Path, Argument(help="A YAML job file.")],
+    overrides: Annotated[list[str] | None, Argument(help="Settings such as train.lr=0.01.")] = None,
+    workspace: WorkspacePath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a model."""
+    show(asdict(gm.train(gm.Job.load(job, overrides or ()), workspace=workspace)), as_json)
+
+
+def _add_scoring_command(kind: str, summary: str) -> None:
+    @app.command(kind, help=summary)
+    def score(
+        model: ModelName,
+        out: ParquetOut,
+        graph: GraphToScore = None,
+        memory: InferenceMemory = 3,
+        workspace: WorkspacePath = None,
+        as_json: AsJson = False,
+    ) -> None:
+        loaded = gm.load_model(model, workspace=workspace)
+        opened = gm.open_graph(graph or loaded.description.graph)
+        rows = loaded.write(kind, out, opened, int(memory * 2**30))
+        show({"out": out, "rows": rows, "graph": str(opened.path), "graph_version": opened.version}, as_json)
+
+
+_add_scoring_command("predict", "Write every node's prediction and scores.")
+_add_scoring_command("embed", "Write every node's embedding.")
+
+
+@runs.command("list")
+def list_runs(workspace: WorkspacePath = None, as_json: AsJson = False) -> None:
+    """List the workspace's runs, oldest first."""
+    from graphmill.deploy.workspace import Workspace
+
+    fields = {"run", "name", "status", "started", "metrics"}
+    records = [record.model_dump(mode="json", include=fields) for record in Workspace(workspace).records()]
+    lines = [f"{record['run']}  {record['status']:11}  {record['name']}" for record in records]
+    print(json.dumps(records) if as_json else "\n".join(lines))
+
+
+@runs.command("show")
+def show_run(run: str, workspace: WorkspacePath = None, as_json: AsJson = False) -> None:
+    """Print a run's record."""
+    from graphmill.deploy.workspace import Workspace
+
+    show(Workspace(workspace).run(run).read().model_dump(mode="json"), as_json)
+
+
+@runs.command()
+def resume(run: str, workspace: WorkspacePath = None, as_json: AsJson = False) -> None:
+    """Carry on a run from its last checkpoint."""
+    show(asdict(gm.resume(run, workspace=workspace)), as_json)
+
+
+@app.command()
+def demo(folder: Annotated[Path, Argument()] = Path("demo"), as_json: AsJson = False) -> None:
+    """Write example tables, of fraud rings among accounts, and a job for them."""
+    from graphmill.demo import write_demo
+
+    show({"job": str(write_demo(folder))}, as_json)
+
+
+def show(document: dict[str, Any], as_json: bool) -> None:
+    import yaml
+
+    if as_json:
+        print(json.dumps(document))
+        return
+    brief = {key: value for key, value in document.items() if key != "epochs"}
+    rounded = json.loads(json.dumps(brief), parse_float=lambda text: float(f"{float(text):.4g}"))
+    print(
+        yaml.safe_dump(rounded, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120),
+        end="",
+    )
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that clean-up runs
+    try:
+        app(prog_name="graphmill")
+    except (GraphmillError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))

@@ -1,0 +1,1 @@
+"""Jobs, the workspace that records their runs, and Ray."""

@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from graphs import communities, train, write_job
+
+import graphmill as gm
+
+JOB = "data: {nodes: n.csv, edges: ../e.csv}\ntask: {type: node_classification}\n"
+
+
+def load(text, *overrides):
+    Path("jobs").mkdir(exist_ok=True)
+    Path("jobs/my papers.yaml").write_text(text)
+    return gm.Job.load("jobs/my papers.yaml", overrides)
+
+
+def test_paths_names_and_overrides():
+    job = load(JOB, "train.lr=1e-3", "sampler.fanout=[5, 5]", "model.type=gat", "data.nodes.id=paper")
+    assert (job.name, job.train.lr, job.sampler.fanout, job.model.heads) == ("my_papers", 0.001, [5, 5], 4)
+    assert (job.data.nodes.path, job.data.nodes.id) == (str(Path("jobs/n.csv").absolute()), "paper")
+    assert gm.Job.model_validate(job.model_dump()) == job
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "message"),
+    [
+        (JOB + "trian: {}", [], "unknown key 'trian'. Did you mean 'train'"),
+        (JOB, ["model.hiden=3"], "model: unknown key 'hiden'. Did you mean 'hidden'"),
+        (JOB, ["model.type=gta"], "model: unknown type 'gta'. Did you mean 'gat'"),
+        (JOB, ["model.dropout=1"], "model.dropout: .* less than 1, but is 1"),
+        (JOB, ["model.type=gat", "model.hidden=10"], "multiple of heads"),
+        (JOB, ["sampler.fanout=[0]"], "sampler.fanout: is"),
+        (JOB, ["task.split=[0.8, 0.3, 0.1]"], "task.split: .* three fractions"),
+        (JOB, ["train.lr=.nan"], "train.lr: .*finite"),
+        (JOB, ["train.lr"], "section.key=value"),
+        (JOB, ["graph=g"], "either `data`"),
+        (JOB, ["name=../up"], "name: "),
+        (JOB, ["data.edges=s3://bucket/e"], "data.edges.path: .*URL"),
+        (JOB + "task: {}", [], "'task' is given twice.*line 3"),
+        ("graph: g", [], "task is missing"),
+        ("a: [", [], "not valid YAML"),
+        ("", [], "not a job"),
+    ],
+)
+def test_a_fault_is_named(text, overrides, message):
+    with pytest.raises(gm.InputError, match=message):
+        load(text, *overrides)
+
+
+def test_defaults_follow_the_training_set_and_each_other():
+    few, many = (load(JOB).resolved(seeds) for seeds in (140, 200_000))
+    assert (few.model.layers, len(few.sampler.fanout), few.train.epochs) == (2, 2, 300)
+    assert (many.model.layers, many.sampler.fanout, many.train.epochs) == (3, [15, 10, 5], 10)
+    assert load(JOB, "sampler.fanout=[4]").resolved(140).model.layers == 1
+    assert load(JOB, "model.type=gat", "model.heads=3").resolved(140).model.hidden % 3 == 0
+    with pytest.raises(gm.InputError, match=r"1 entries, but model\.layers is 3"):
+        load(JOB, "sampler.fanout=[4]", "model.layers=3").resolved(140)
+
+
+def test_tables_are_imported_again_only_when_they_change():
+    job = write_job(communities(), "train: {epochs: 1}")
+    first, second = gm.train(job, progress=False), gm.train(job, progress=False)
+    pq.write_table(communities()["edges"][:100], "edges.parquet")
+    third = gm.train(job, progress=False)
+    assert [result.graph_version for result in (first, second, third)] == [1, 1, 2]
+    assert gm.open_graph(third.graph).num_edges <= 100
+    assert gm.load_model("job").description.metrics == third.metrics
+
+
+def test_tables_in_memory_are_known_by_content():
+    first, same, other = (train(communities(seed=seed), train={"epochs": 1}) for seed in (0, 0, 1))
+    assert (first.graph, first.graph_version) == (same.graph, same.graph_version)
+    assert first.graph != other.graph
+
+
+def test_what_can_never_fit_fails_at_once():
+    with pytest.raises(gm.InputError, match="2 × 4096 CPUs"):
+        train(communities(), resources={"workers": 2, "cpus_per_worker": 4096})

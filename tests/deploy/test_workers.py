@@ -1,0 +1,78 @@
+import ipaddress
+import json
+import os
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from graphs import COMMAND, command, communities, train, weights, with_column, write_job
+
+import graphmill as gm
+
+
+def test_three_workers_compute_what_one_does_with_an_uneven_last_batch():
+    # The last batch has one seed and validation has two, so some workers get none.
+    tables = with_column(communities(), "split", ["train"] * 257 + ["val"] * 2 + ["test"] * 341)
+    settings = {
+        "model": {"type": "gat", "dropout": 0, "hidden": 16},
+        "sampler": {"batch_size": 128, "fanout": [3, 3]},
+    }
+    environment = dict(os.environ)
+    one, three = (train(tables, resources={"workers": workers}, **settings) for workers in (1, 3))
+    assert [epoch["loss"] for epoch in three.epochs] == pytest.approx(
+        [epoch["loss"] for epoch in one.epochs], rel=1e-4
+    )
+    torch.testing.assert_close(weights(three), weights(one), atol=1e-3, rtol=0)
+    assert three.metrics["test"] == pytest.approx(one.metrics["test"], abs=0.005)
+    assert dict(os.environ) == environment
+    assert not psutil.Process().children(recursive=True)
+
+
+def test_a_workers_error_reaches_the_user_as_it_is():
+    with pytest.raises(gm.GraphmillError, match=r"^Training diverged"):
+        train(communities(), resources={"workers": 2}, train={"lr": 1e30})
+
+
+def test_ray_stays_on_loopback_and_ends_with_a_killed_driver_whose_run_resumes():
+    job = write_job(
+        communities(), "train: {epochs: 200, patience: 200, checkpoint_seconds: 0}\nresources: {workers: 2}"
+    )
+    addresses, family = set(), set()
+    with subprocess.Popen([*COMMAND, "train", job], stderr=subprocess.DEVNULL) as driver:
+        while driver.poll() is None and not list(Path().rglob("checkpoint.safetensors")):
+            family |= set(psutil.Process(driver.pid).children(recursive=True))
+            addresses |= sockets(family)
+            time.sleep(0.1)
+        addresses |= sockets(family)
+        driver.kill()
+    assert len(family) > 4
+    assert addresses
+    assert all(map(is_loopback, addresses)), addresses
+    _, alive = psutil.wait_procs(list(family), timeout=45)
+    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+    (record,) = json.loads(command("runs", "list", "--json").stdout)
+    assert record["status"] == "interrupted"
+    resumed = json.loads(command("runs", "resume", record["run"], "--json").stdout)
+    assert np.array_equal([epoch["epoch"] for epoch in resumed["epochs"]], range(1, 201))
+    assert resumed["metrics"]["test"]["accuracy"] > 0.9
+
+
+def sockets(processes):
+    """Return the addresses that the processes listen on or are connected to."""
+    found = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for socket in process.net_connections():
+                if address := socket.laddr if socket.status == psutil.CONN_LISTEN else socket.raddr:
+                    found.add(address.ip)
+    return found
+
+
+def is_loopback(address):
+    return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
