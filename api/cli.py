@@ -48,6 +48,7 @@ def import_(
     unknown_nodes: Annotated[
         str | None, Option(help="For an edge's unknown end: refuse, add or drop.")
     ] = None,
+    clusters: Annotated[int | None, Option(min=1, help="How many clusters to store the nodes in.")] = None,
     memory: Annotated[str | None, Option(help="The budget for rows in flight. Default: 1GiB.")] = None,
     workspace: WorkspacePath = None,
     as_json: AsJson = False,
@@ -69,6 +70,7 @@ def import_(
         "edges": edges,
         "directed": directed,
         "unknown_nodes": unknown_nodes,
+        "clusters": clusters,
         "memory": memory,
     }
     show(gm.import_graph(data | {key: value for key, value in given.items() if value}, out).info(), as_json)

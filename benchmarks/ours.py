@@ -67,7 +67,8 @@ class Graphmill:
         data = dataset(self.work, shape)
         graph = self.folder / f"graph-{data.name}"
         tables = ["--nodes", data / "nodes.parquet", "--edges", data / "edges.parquet"]
-        whole, _ = self._command("import", *tables, "--out", graph)
+        options = ["--clusters", 8] if shape == TINY else []  # too small to be clustered otherwise
+        whole, _ = self._command("import", *tables, "--out", graph, *options)
         self.graphs[shape] = graph
         return whole
 

@@ -1,10 +1,12 @@
 """Writes that appear whole or not at all, and this machine's cache folder."""
 
+import mmap
 import os
 import re
 import secrets
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -44,6 +46,17 @@ def atomic(path: Path, *, replace: bool = True) -> Iterator[Path]:
 def write_text(path: Path, text: str, *, replace: bool = True) -> None:
     with atomic(path, replace=replace) as draft:
         draft.write_text(text + "\n", encoding="utf-8")
+
+
+def map_for_writing(descriptor: int, size: int) -> mmap.mmap:
+    """Map a file at this size, with its space claimed: a full disk must be an error, and not a crash."""
+    os.ftruncate(descriptor, size)
+    memory = mmap.mmap(descriptor, size)
+    if sys.platform == "linux":
+        os.posix_fallocate(descriptor, 0, size)
+        with suppress(OSError):  # a hint: huge pages make far fewer faults now, and TLB misses later
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
 
 
 def sync(path: Path) -> None:

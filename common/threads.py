@@ -36,7 +36,20 @@ def limit_threads(count: int) -> Iterator[None]:
         _limit = before
 
 
-def in_slices(kernel: Callable[..., Result], rows: int, work: int, *arguments: Any) -> list[Result]:
+def on_pool(work: Callable[[], None], count: int) -> None:
+    """Call `work` on up to `count` threads at once, this one among them."""
+    helpers = [_kernel_pool(os.getpid()).submit(work) for _ in range(min(thread_count(), count) - 1)]
+    try:
+        work()
+    finally:
+        started = wait([helper for helper in helpers if not helper.cancel()]).done
+    for helper in started:
+        helper.result()
+
+
+def in_slices(
+    kernel: Callable[..., Result], rows: int, work: int, *arguments: Any, run: Callable[..., None] = on_pool
+) -> list[Result]:
     """Call `kernel(start, stop, *arguments)` on slices of `rows`, in parallel; return the results in order.
 
     The slices depend on `rows` and `work` alone, so a sum of the results is the same for any thread count.
@@ -51,13 +64,7 @@ def in_slices(kernel: Callable[..., Result], rows: int, work: int, *arguments: A
         for i, (start, stop) in pending:
             results[i] = kernel(start, stop, *arguments)
 
-    helpers = [_kernel_pool(os.getpid()).submit(drain) for _ in range(min(thread_count(), count) - 1)]
-    try:
-        drain()
-    finally:
-        started = wait([helper for helper in helpers if not helper.cancel()]).done
-    for helper in started:
-        helper.result()
+    run(drain, count)
     return results
 
 

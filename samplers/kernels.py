@@ -112,10 +112,9 @@ def insert_selves(offsets: np.ndarray, values: np.ndarray, selves: np.ndarray) -
     merged = np.empty(len(values) + len(selves), values.dtype)
     for row in range(len(selves)):
         merged[offsets[row] + row] = selves[row]
-        edge = offsets[row]
-        while edge < offsets[row + 1]:
-            merged[edge + row + 1] = values[edge]
-            edge += 1
+        source, target = values[offsets[row] : offsets[row + 1]], merged[offsets[row] + row + 1 :]
+        for i in range(len(source)):
+            target[i] = source[i]
     return merged
 
 

@@ -55,8 +55,12 @@ class Neighbor(Sampler):
 
 def neighbour_block(graph: Graph, nodes: np.ndarray, fanout: int = ALL, key: int = 0) -> Block:
     """Return edges into some nodes, as a block whose input rows are the whole graph's nodes."""
-    offsets, positions = pick(graph.offsets, nodes, fanout, key)
-    sources = fetch(graph.neighbours, positions)
+    if fanout == ALL and len(nodes) and (np.diff(nodes) == 1).all():  # a range of nodes is a range of edges
+        offsets = graph.offsets[nodes[0] : nodes[-1] + 2]
+        offsets, sources = offsets - offsets[0], graph.neighbours[offsets[0] : offsets[-1]].copy()
+    else:
+        offsets, positions = pick(graph.offsets, nodes, fanout, key)
+        sources = fetch(graph.neighbours, positions)
     return Block(
         torch.from_numpy(offsets), torch.from_numpy(sources), torch.from_numpy(nodes), graph.num_nodes
     )

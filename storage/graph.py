@@ -90,11 +90,9 @@ class Graph:
             with new_arrays(path, values=(np.float32, self.num_nodes * width)) as (values,):
                 first = 0
                 for chunk in (chunk for table in self._read(name) for chunk in table[name].chunks):
-                    flat = (
-                        chunk.flatten().to_numpy()
-                    )  # empty for added nodes, which have their own partitions
-                    values[first : first + len(flat)] = flat
-                    first += len(chunk) * width
+                    rows, first = values.reshape(-1, width)[first : first + len(chunk)], first + len(chunk)
+                    present = np.asarray(chunk.is_valid()) if chunk.null_count else slice(None)
+                    rows[present] = chunk.flatten().to_numpy().reshape(-1, width)
 
         return map_arrays(self.derive_from_nodes("matrix", name, build))[0].reshape(-1, width)
 
@@ -126,6 +124,9 @@ class Graph:
             "collapsed_edges": self.relation.collapsed,
             "dropped_edges": self.relation.dropped,
             "added_nodes": self.node_type.added,
+            "clusters": self.manifest.clusters.count,
+            "cut": self.manifest.clusters.cut,
+            "balance": self.manifest.clusters.balance,
             "features": self.node_type.features,
             "node_columns": self.node_type.columns,
             "edge_columns": self.relation.columns,

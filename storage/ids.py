@@ -110,7 +110,7 @@ def id_keys(ids: pa.Array) -> np.ndarray:
     reported as a repeated id. Splits by fraction rest on these keys, so they must never change.
     """
     if not is_text(ids.type):
-        return np.array(ids.fill_null(0), np.int64)
+        return np.array(ids.fill_null(0) if ids.null_count else ids, np.int64)
     ids = ids.cast(pa.large_string())
     _, offsets, text = ids.buffers()
     bounds = np.frombuffer(offsets, np.int64)[ids.offset :]

@@ -14,6 +14,7 @@ from graphmill.storage.edge_import import EdgeImport
 from graphmill.storage.graph import Graph
 from graphmill.storage.manifest import Manifest
 from graphmill.storage.node_import import NodeImport
+from graphmill.storage.node_order import NodeOrder
 from graphmill.storage.partitions import PartitionWriter
 from graphmill.storage.sources import Data
 from graphmill.storage.tables import fingerprint
@@ -40,9 +41,12 @@ def import_tables(data: Data, root: Path) -> Graph:
     created = [path for path in folder.parents if not path.exists()]
     try:
         folder.mkdir(parents=True)
-        nodes.write_listed()
-        relation, ids = edges.write(nodes.index)
-        manifest = Manifest(source=source, node_types=[nodes.finish(ids)], relations=[relation])
+        ids = edges.read(nodes.read_ids())
+        order = NodeOrder(edges.pending, len(ids), data)
+        node_type, relation = nodes.write(ids, order), edges.write(order)
+        manifest = Manifest(
+            source=source, node_types=[node_type], relations=[relation], clusters=order.describe()
+        )
         for path in (folder, folder.parent, root):
             sync(path)
     except BaseException:

@@ -58,6 +58,14 @@ class Collection(StoredTable):
     id: str
 
 
+class Clusters(BaseModel):
+    """Nodes are numbered cluster by cluster."""
+
+    count: int
+    cut: float  # the share of edges that join two clusters
+    balance: float  # the largest cluster over the mean
+
+
 class Manifest(BaseModel):
     format: int = FORMAT
     version: int = 0
@@ -67,6 +75,7 @@ class Manifest(BaseModel):
     node_types: list[NodeType]
     relations: list[Relation]
     graphs: Collection | None = None
+    clusters: Clusters
 
     @property
     def tables(self) -> list[StoredTable]:

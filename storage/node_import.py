@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples
+from graphmill.storage.external_sort import KEY, sort_by_key
 from graphmill.storage.ids import IdIndex, as_ids, integers_if_exact
 from graphmill.storage.manifest import NODE, NodeType
+from graphmill.storage.node_order import NodeOrder
 from graphmill.storage.partitions import PartitionWriter, describe_columns, regroup
 from graphmill.storage.sources import NodeSource
 from graphmill.storage.tables import Table
@@ -16,45 +18,51 @@ from graphmill.storage.vectors import checked_batches, feature_columns
 
 class NodeImport:
     def __init__(self, source: NodeSource | None, writer: PartitionWriter, piece: int) -> None:
-        self.index: IdIndex | None = None  # without a table, the edges supply it
         self._writer, self._piece = writer, piece
         self._id = source.id if source else "id"
         self._table = Table(source, "node", [self._id]) if source else None
         self._features: list[str] = []
-        self._schema: pa.Schema | None = None
+        self._columns = pa.schema([])
         self._listed = 0
         if source and self._table:
             self._table.require(self._id, "data.nodes.id")
-            self._features = feature_columns(self._table, source.features, "data.nodes.features", [NODE])
+            self._features = feature_columns(self._table, source.features, "data.nodes.features", [NODE, KEY])
 
-    def write_listed(self) -> None:
-        """Number and store the nodes of the table, in its order."""
-        if self._table:
-            self.index = self._number_ids(self._table)
-            self._writer.write(regroup(self._numbered_rows(self._table, self.index.ids), self._piece))
+    def read_ids(self) -> IdIndex | None:
+        """Number the table's ids by row. Without a table, the edges supply them."""
+        return self._number_ids(self._table) if self._table else None
 
-    def finish(self, ids: pa.ChunkedArray) -> NodeType:
-        """Store the nodes that only edges named, with every other column empty."""
-        schema = self._schema or pa.schema({NODE: pa.int64(), self._id: ids.type})
-        others = {field.name: field.type for field in schema if field.name not in (NODE, self._id)}
-        rows = max(
-            1, self._piece // (16 + 4 * sum(getattr(kind, "list_size", 2) for kind in others.values()))
-        )
+    def write(self, ids: pa.ChunkedArray, order: NodeOrder) -> NodeType:
+        def keyed() -> Iterator[pa.RecordBatch]:
+            first = 0
+            for columns, count in self._other_columns(len(ids)):
+                rows, first = slice(first, first + count), first + count
+                numbers = order.numbers[rows].astype(np.int64)
+                yield pa.record_batch({KEY: numbers, self._id: ids[rows].combine_chunks(), **columns})
 
-        def added(first: int) -> pa.Table:
-            some = ids[first : first + rows]
-            empty = {name: pa.nulls(len(some), kind) for name, kind in others.items()}
-            return pa.table({NODE: np.arange(first, first + len(some)), self._id: some, **empty}, schema)
-
-        self._writer.write(map(added, range(self._listed, len(ids), rows)))
+        tables = sort_by_key(regroup(keyed(), self._piece), self._writer.root, self._piece)
+        self._writer.write(table.rename_columns({KEY: NODE}) for table in tables)
         return NodeType(
             id=self._id,
             count=len(ids),
             added=len(ids) - self._listed if self._table else 0,
-            columns=describe_columns(schema),
+            columns={self._id: str(ids.type), **describe_columns(self._columns)},
             features=self._features,
             partitions=self._writer.partitions,
         )
+
+    def _other_columns(self, nodes: int) -> Iterator[tuple[dict[str, pa.Array], int]]:
+        """Yield the table's columns but its id, and then empty ones for the nodes that only edges named."""
+        row_bytes = 16
+        for batch in checked_batches(self._table, self._features, self._piece // 4) if self._table else ():
+            others = batch.drop_columns([self._id])
+            self._columns, row_bytes = others.schema, 16 + batch.nbytes // len(batch)
+            self._listed += len(batch)
+            yield dict(zip(others.column_names, others.columns, strict=True)), len(batch)
+        step = 1 + self._piece // (4 * row_bytes)
+        for first in range(self._listed, nodes, step):
+            count = min(step, nodes - first)
+            yield {field.name: pa.nulls(count, field.type) for field in self._columns}, count
 
     def _number_ids(self, table: Table) -> IdIndex:
         place = f"{table.name}: column {self._id!r}"
@@ -74,12 +82,3 @@ class NodeImport:
                 f"in rows {numbers[row] + 1} and {row + 1}. Keep one row for each node."
             )
         return index
-
-    def _numbered_rows(self, table: Table, ids: pa.ChunkedArray) -> Iterator[pa.RecordBatch]:
-        for batch in checked_batches(table, self._features, self._piece // 4):
-            first, self._listed = self._listed, self._listed + len(batch)
-            own_ids = ids[first : self._listed].combine_chunks()
-            batch = batch.set_column(batch.schema.get_field_index(self._id), self._id, own_ids)
-            batch = batch.add_column(0, NODE, pa.array(np.arange(first, self._listed)))
-            self._schema = batch.schema
-            yield batch

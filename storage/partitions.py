@@ -43,6 +43,7 @@ class PartitionWriter:
                 use_dictionary=[name for name in plain if name not in _NUMBERS],
                 column_encoding={name: "DELTA_BINARY_PACKED" for name in plain if name in _NUMBERS},
                 write_statistics=plain,
+                write_batch_size=2**16,
             )
         with pa.memory_map(str(path)) as file:
             checksum = xxhash.xxh3_128_hexdigest(file.read_buffer())

@@ -4,7 +4,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pyarrow as pa
-from pydantic import ByteSize, ConfigDict, Field, field_serializer, field_validator, model_validator
+from pydantic import (
+    ByteSize,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from graphmill.common.section import Location, Section
 
@@ -76,5 +84,9 @@ class Data(Section):
     """Whether messages flow only from `src` to `dst`."""
     unknown_nodes: Literal["refuse", "add", "drop"] = "refuse"
     """What to do with an edge whose end is not in the node table."""
+    clusters: PositiveInt | None = None
+    """Nodes are stored in this many clusters. Default: one for each 4,096 nodes, from 65,536 nodes up."""
+    partitioner: Literal["fast", "metis"] = "fast"
+    """What finds the clusters."""
     memory: Annotated[ByteSize, Field(ge=2**16)] = ByteSize(2**30)
     """Roughly the memory that import uses for rows in flight, beside its index of node ids."""

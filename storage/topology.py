@@ -1,6 +1,6 @@
 """Building the CSC working copy from edge partitions, by a counting sort into a mapped file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,43 +12,52 @@ from graphmill.storage.working_copy import new_arrays
 
 _AHEAD = 16
 
+Edges = Iterable[tuple[np.ndarray, np.ndarray]]  # sources and destinations, some at a time
+
 
 def build_topology(path: Path, root: Path, relation: Relation, nodes: int) -> None:
     """Write each node's in-neighbours. An undirected edge appears at both ends, and a self-loop once."""
 
-    def edges() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def edges() -> Edges:
         for table in read_partitions(root, relation.partitions, [SRC, DST]):
             yield table[SRC].to_numpy(), table[DST].to_numpy()
 
-    cursors = np.zeros(nodes + 1, np.int64)
-    for src, dst in edges():
-        _count(src, dst, not relation.directed, cursors[1:])
-    np.cumsum(cursors, out=cursors)
-    with new_arrays(path, offsets=(np.int64, nodes + 1), neighbours=(np.int32, int(cursors[-1]))) as arrays:
-        offsets, neighbours = arrays
-        offsets[:] = cursors
-        for src, dst in edges():
-            _place(src, dst, not relation.directed, cursors, neighbours)
+    offsets = count_edges(edges(), nodes, not relation.directed)
+    with new_arrays(path, offsets=(np.int64, nodes + 1), neighbours=(np.int32, int(offsets[-1]))) as arrays:
+        arrays[0][:] = offsets
+        place_edges(edges(), offsets, arrays[1], not relation.directed)
+
+
+def count_edges(edges: Edges, nodes: int, both_ways: bool) -> np.ndarray:
+    """Return the offsets of the nodes' neighbour lists."""
+    offsets = np.zeros(nodes + 1, np.int64)
+    for src, dst in edges:
+        _count(src, dst, both_ways, offsets[1:])
+    return np.cumsum(offsets, out=offsets)
+
+
+def place_edges(edges: Edges, offsets: np.ndarray, neighbours: np.ndarray, both_ways: bool) -> None:
+    cursors = offsets.copy()
+    for src, dst in edges:
+        _place(src, dst, both_ways, cursors, neighbours)
 
 
 @kernel
 def _count(src: np.ndarray, dst: np.ndarray, both_ways: bool, degrees: np.ndarray) -> None:
     for i in range(len(src)):
         degrees[dst[i]] += 1
-        if both_ways and src[i] != dst[i]:
-            prefetch(degrees, src[min(i + 2 * _AHEAD, len(src) - 1)])
-            degrees[src[i]] += 1
+        degrees[src[i]] += both_ways and src[i] != dst[i]
 
 
 @kernel
 def _place(src: np.ndarray, dst: np.ndarray, both_ways: bool, cursors: np.ndarray, out: np.ndarray) -> None:
-    """Edges come in order of destination, so only the reverse copy lands far away and needs prefetching."""
-    last = len(src) - 1
     for i in range(len(src)):
+        soon, later = min(i + _AHEAD, len(src) - 1), min(i + 2 * _AHEAD, len(src) - 1)
+        for ends in (src, dst):
+            prefetch(cursors, ends[later])
+            prefetch(out, cursors[ends[soon]])
         out[cursors[dst[i]]] = src[i]
         cursors[dst[i]] += 1
         if both_ways and src[i] != dst[i]:
-            prefetch(cursors, src[min(i + 2 * _AHEAD, last)])
-            prefetch(out, cursors[src[min(i + _AHEAD, last)]])
             out[cursors[src[i]]] = dst[i]
             cursors[src[i]] += 1

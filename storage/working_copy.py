@@ -3,10 +3,12 @@
 Each is named by a digest of what it was made from, so it cannot be stale. Processes share its pages.
 """
 
+import io
 import mmap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,7 @@ import xxhash
 from filelock import FileLock
 from numpy.typing import DTypeLike
 
-from graphmill.common.files import atomic, cache_folder
+from graphmill.common.files import atomic, cache_folder, map_for_writing
 
 
 def derived(kind: str, inputs: Iterable[object], build: Callable[[Path], None]) -> Path:
@@ -33,7 +35,8 @@ def derived(kind: str, inputs: Iterable[object], build: Callable[[Path], None]) 
 
 
 def map_table(path: Path) -> pa.Table:
-    return pa.ipc.open_file(pa.py_buffer(_map(path, mmap.ACCESS_READ))).read_all()
+    with pa.memory_map(str(path)) as file:
+        return pa.ipc.open_file(file).read_all()
 
 
 def map_arrays(path: Path) -> list[np.ndarray]:
@@ -48,9 +51,11 @@ def new_arrays(path: Path, **layout: tuple[DTypeLike, int]) -> Iterator[list[np.
     The file is an Arrow table of one row, with a `large_list` column for each array.
     """
     table = pa.table({name: _zeros(*shape) for name, shape in layout.items()})
-    with pa.ipc.new_file(path, table.schema, options=pa.ipc.IpcWriteOptions(allow_64bit=True)) as writer:
-        writer.write_table(table)  # really written: a full disk must fail here, not as a fault in the map
-    memory = _map(path, mmap.ACCESS_WRITE)
+    options = pa.ipc.IpcWriteOptions(allow_64bit=True)
+    with _ZerosUnwritten(path, "w") as file, pa.ipc.new_file(file, table.schema, options=options) as writer:
+        writer.write_table(table)
+    with path.open("r+b") as written:
+        memory = map_for_writing(written.fileno(), path.stat().st_size)
     whole = pa.py_buffer(memory)
     arrays = [column.chunk(0).values.to_numpy() for column in pa.ipc.open_file(whole).read_all().columns]
     yield [
@@ -65,6 +70,11 @@ def _zeros(dtype: DTypeLike, length: int) -> pa.LargeListArray:
     return pa.LargeListArray.from_arrays([0, length], np.frombuffer(unbacked, dtype, length))
 
 
-def _map(path: Path, access: int) -> mmap.mmap:
-    with path.open("rb" if access == mmap.ACCESS_READ else "r+b") as file:
-        return mmap.mmap(file.fileno(), 0, access=access)
+class _ZerosUnwritten(io.FileIO):
+    """Skips the large writes, which here are all zeros."""
+
+    def write(self, data: Any) -> int:
+        if len(data) < 2**20:
+            return super().write(data)
+        self.seek(len(data), io.SEEK_CUR)
+        return len(data)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphmill.common.files import cache_folder
+from graphmill.common.files import cache_folder, map_for_writing
 from graphmill.samplers import Block
 from graphmill.samplers.kernels import fetch
 from graphmill.samplers.neighbor import neighbour_block
@@ -147,9 +147,5 @@ def _allocate(rows: int, width: int, private: bool) -> Tensor:
         return torch.from_numpy(np.empty((rows, width), np.float32))  # NumPy asks for huge pages
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_folder()) as file:
-        for _ in range(
-            0, 4 * rows * width, 2**24
-        ):  # really written: a full disk must fail here, not in the map
-            file.write(bytes(2**24))
-        file.flush()
-        return torch.from_numpy(np.memmap(file, np.float32, "r+", shape=(rows, width)))
+        memory = map_for_writing(file.fileno(), 4 * rows * width)
+    return torch.frombuffer(memory, dtype=torch.float32).view(rows, width)

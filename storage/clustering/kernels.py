@@ -8,19 +8,14 @@ in another.
 import heapq
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from graphmill.common.jit import kernel, prefetch
+from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.common.keys import draw32
 from graphmill.storage.clustering.level import Level, Limits
 
 _NOWHERE = -1
 _HEAVIEST = 2**31 - 1
-
-# Like `jit.inline`, but with no reference counting, which costs several atomic updates a node here.
-# Such a helper may not make or return an array.
-_inline = numba.njit(forceinline=True, error_model="numpy", _nrt=False)
 
 
 class _Tally(NamedTuple):
@@ -49,12 +44,12 @@ def _tally_for(level: Level, nodes: np.ndarray, groups: int) -> _Tally:
     return _new_tally(groups, degree)
 
 
-@_inline
+@inline
 def _weight(level: Level, edge: int) -> int:
     return level.weights[edge] if len(level.weights) else 1
 
 
-@_inline
+@inline
 def _add_edges(tally: _Tally, count: int, level: Level, node: int, group: np.ndarray) -> int:
     """Add a node's edges to a tally of `count` groups; return the new count.
 
@@ -76,7 +71,7 @@ def _add_edges(tally: _Tally, count: int, level: Level, node: int, group: np.nda
     return count
 
 
-@_inline
+@inline
 def _fetch_ahead(level: Level, nodes: np.ndarray, i: int, group: np.ndarray) -> None:
     """Start loading what the nodes after `nodes[i]` will read, each a step further along the chain."""
     last = len(nodes) - 1
@@ -90,7 +85,7 @@ def _fetch_ahead(level: Level, nodes: np.ndarray, i: int, group: np.ndarray) -> 
             prefetch(group, level.neighbours[edge])
 
 
-@_inline
+@inline
 def _best_move(
     tally: _Tally, level: Level, node: int, group: np.ndarray, load: np.ndarray, most: int, key: int
 ) -> tuple[int, int]:
@@ -108,14 +103,14 @@ def _best_move(
     return target, (best >> 16) - at_home
 
 
-@_inline
+@inline
 def _move(level: Level, node: int, target: int, group: np.ndarray, load: np.ndarray) -> None:
     load[group[node]] -= level.sizes[node]
     load[target] += level.sizes[node]
     group[node] = target
 
 
-@_inline
+@inline
 def _is_allowed(
     level: Level, node: int, target: int, group: np.ndarray, load: np.ndarray, limits: Limits
 ) -> bool:

@@ -27,7 +27,12 @@ def test_random_tables_give_the_edges_that_a_set_would(seed):
     ids = [f"é {number}" for number in numbers] if as_text else numbers.tolist()
     src, dst = ([ids[i] for i in (300 * rng.random(5000) ** 3).astype(int)] for _ in range(2))
     edges = pa.table({"src": src, "dst": dst} | ({"w": np.arange(5000)} if weighted else {}))
-    graph = imported({"nodes": pa.table({"id": ids}), "edges": edges}, directed=directed, memory=2**18)
+    graph = imported(
+        {"nodes": pa.table({"id": ids}), "edges": edges},
+        directed=directed,
+        memory=2**18,
+        clusters=1 + seed % 5,
+    )
 
     pairs = list(zip(src, dst, strict=True))
     kept = pairs if weighted else {pair if directed else tuple(sorted(pair)) for pair in pairs}
@@ -37,7 +42,26 @@ def test_random_tables_give_the_edges_that_a_set_would(seed):
     if weighted:  # each attribute stays with its edge, in files that other engines read
         paths = [str(graph.path / partition.path) for partition in graph.relation.partitions]
         rows = duckdb.read_parquet(paths).order("w").select("_src, _dst").fetchall()
-        assert [(ids[u], ids[v]) for u, v in rows] == pairs
+        stored = graph.ids.to_pylist()
+        assert [(stored[u], stored[v]) for u, v in rows] == pairs
+
+
+@pytest.mark.parametrize("partitioner", ["fast", "metis"])
+def test_nodes_are_stored_cluster_by_cluster_with_their_own_columns(partitioner):
+    tables = communities(900)
+    listed = tables["nodes"][:800]
+    settings = {"clusters": 3, "partitioner": partitioner, "unknown_nodes": "add", "memory": 2**17}
+    graph = imported(tables | {"nodes": listed}, **settings)
+    rows = graph.find(listed["id"])
+    assert graph.column("label").take(rows).equals(listed["label"])
+    assert graph.matrix("features")[rows].tolist() == listed["features"].to_pylist()
+    assert not np.delete(graph.matrix("features"), rows, axis=0).any()
+    assert edge_list(graph) == edge_list(imported(tables))
+
+    third = np.arange(900) // 300
+    crossing = np.mean(np.repeat(third, np.diff(graph.offsets)) != third[graph.neighbours])
+    assert crossing == pytest.approx(graph.info()["cut"], abs=0.05)
+    assert (graph.info()["cut"] < 0.15, graph.info()["balance"] <= 1.05) == (True, True)
 
 
 def test_one_hubs_edges_spread_over_small_partitions():

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from graphmill.common.jit import kernel
 from graphmill.common.keys import draw, draw32
-from graphmill.common.threads import in_slices
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
+from graphmill.trainer.ops.cpu.openmp import in_slices
 
 
 def activate(x: Tensor, bias: Tensor, dropout: float, key: Tensor) -> None:

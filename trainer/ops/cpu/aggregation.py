@@ -3,11 +3,19 @@
 import numpy as np
 from torch import Tensor
 
-from graphmill.common.jit import kernel
-from graphmill.common.threads import in_slices
+from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.samplers import Block
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
-from graphmill.trainer.ops.cpu.vectors import LONGEST_SUM, add_scaled, clear, prefetch_ahead
+from graphmill.trainer.ops.cpu.openmp import in_slices
+from graphmill.trainer.ops.cpu.vectors import (
+    EDGES_AHEAD,
+    LONGEST_SUM,
+    add_four,
+    add_scaled,
+    clear,
+    four,
+    prefetch_ahead,
+)
 
 
 def aggregate(x: Tensor, block: Block, weights: Tensor | None) -> Tensor:
@@ -52,8 +60,32 @@ def _sum(
             total = out[row] if run_start == first else run
             if run_start > first:
                 clear(run)
-            for edge in range(run_start, min(run_start + LONGEST_SUM, end)):
-                prefetch_ahead(x, sources, edge)
-                add_scaled(total, weights[edge] if len(weights) else share, x[sources[edge]])
+            _add_edges(total, x, sources, weights, share, run_start, min(run_start + LONGEST_SUM, end))
             if run_start > first:
                 add_scaled(out[row], np.float32(1), run)
+
+
+@inline
+def _add_edges(
+    total: np.ndarray,
+    x: np.ndarray,
+    sources: np.ndarray,
+    weights: np.ndarray,
+    share: np.float32,
+    start: int,
+    stop: int,
+) -> None:
+    """Four rows at a time are four streams for the processor's own prefetcher, which only need starting."""
+    edge = start
+    while edge + 4 <= stop:
+        for later in range(edge + EDGES_AHEAD, min(edge + EDGES_AHEAD + 4, len(sources))):
+            prefetch(x, sources[later] * x.shape[1])
+            prefetch(x, sources[later] * x.shape[1] + 16)
+        add_four(
+            total, x, 0, sources, edge, four(weights, edge) if len(weights) else (share, share, share, share)
+        )
+        edge += 4
+    while edge < stop:
+        prefetch_ahead(x, sources, edge)
+        add_scaled(total, weights[edge] if len(weights) else share, x[sources[edge]])
+        edge += 1

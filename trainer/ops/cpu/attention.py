@@ -10,9 +10,9 @@ from torch import Tensor
 
 from graphmill.common.jit import inline, kernel
 from graphmill.common.keys import draw, draw32
-from graphmill.common.threads import in_slices
 from graphmill.samplers import Block
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
+from graphmill.trainer.ops.cpu.openmp import in_slices
 from graphmill.trainer.ops.cpu.vectors import (
     LONGEST_SUM,
     add_rows,

@@ -8,12 +8,14 @@ import numpy as np
 from graphmill.common.jit import inline, prefetch_row
 
 LONGEST_SUM = 1024  # a hub's edges are summed in runs, since one float32 sum of millions would drift
-_EDGES_AHEAD = 12
+EDGES_AHEAD = 12
+
+Four = tuple[np.float32, np.float32, np.float32, np.float32]
 
 
 @inline
 def prefetch_ahead(x: np.ndarray, rows: np.ndarray, edge: int) -> None:
-    prefetch_row(x, rows[min(edge + _EDGES_AHEAD, len(rows) - 1)])
+    prefetch_row(x, rows[min(edge + EDGES_AHEAD, len(rows) - 1)])
 
 
 @inline
@@ -29,15 +31,26 @@ def add_rows(
     """Add the rows, each times its weight, to `total`."""
     edge = start
     while edge + 4 <= stop:
-        a, b = x[rows[edge], column:], x[rows[edge + 1], column:]
-        c, d = x[rows[edge + 2], column:], x[rows[edge + 3], column:]
-        wa, wb, wc, wd = weights[edge], weights[edge + 1], weights[edge + 2], weights[edge + 3]
-        for j in range(len(total)):
-            total[j] += wa * a[j] + wb * b[j] + wc * c[j] + wd * d[j]
+        add_four(total, x, column, rows, edge, four(weights, edge))
         edge += 4
     while edge < stop:
         add_scaled(total, weights[edge], x[rows[edge], column:])
         edge += 1
+
+
+@inline
+def add_four(
+    total: np.ndarray, x: np.ndarray, column: int, rows: np.ndarray, edge: int, weights: Four
+) -> None:
+    a, b = x[rows[edge], column:], x[rows[edge + 1], column:]
+    c, d = x[rows[edge + 2], column:], x[rows[edge + 3], column:]
+    for j in range(len(total)):
+        total[j] += weights[0] * a[j] + weights[1] * b[j] + weights[2] * c[j] + weights[3] * d[j]
+
+
+@inline
+def four(values: np.ndarray, first: int) -> Four:
+    return values[first], values[first + 1], values[first + 2], values[first + 3]
 
 
 @inline

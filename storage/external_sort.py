@@ -1,4 +1,4 @@
-"""Sorting any number of edges in bounded memory."""
+"""Sorting any number of rows in bounded memory."""
 
 import mmap
 import tempfile
@@ -11,17 +11,17 @@ import pyarrow as pa
 
 from graphmill.common.threads import map_ahead
 
-KEY = "_key"  # destination << 32 | source
+KEY = "_key"  # an int64 column, not negative
 _SAMPLES_PER_PARTITION = 256
 
 
-def sort_edges(runs: Iterable[pa.Table], folder: Path, size: int) -> Iterator[pa.Table]:
-    """Yield the edges in order of KEY, about `size` bytes at a time. Repeats of a bare edge collapse.
+def sort_by_key(runs: Iterable[pa.Table], folder: Path, size: int) -> Iterator[pa.Table]:
+    """Yield the rows in order, about `size` bytes at a time. If KEY is the only column, repeats collapse.
 
     Each run is sorted and spilled. Partitions are then cut at quantiles of the keys, not at
     node boundaries, so even one hub's edges are spread over as many as they need.
     """
-    spilled = _spill(map_ahead(_sorted, filter(len, runs), 1), folder)
+    spilled = spill(map_ahead(_sorted, filter(len, runs), 1), folder)
     if not spilled:
         return
     keys = [run[KEY].to_numpy() for run in spilled]
@@ -37,17 +37,17 @@ def sort_edges(runs: Iterable[pa.Table], folder: Path, size: int) -> Iterator[pa
     yield from filter(len, map_ahead(merge, pairwise(cuts), 1))
 
 
-def _sorted(edges: pa.Table) -> pa.Table:
-    keys = edges[KEY].to_numpy()
-    if edges.num_columns > 1:
-        return edges.take(np.argsort(keys, kind="stable"))
+def _sorted(rows: pa.Table) -> pa.Table:
+    keys = rows[KEY].to_numpy()
+    if rows.num_columns > 1:
+        return rows.take(np.argsort(keys, kind="stable"))
     keys = np.sort(keys)
     is_first = np.ones(len(keys), bool)
     is_first[1:] = keys[1:] != keys[:-1]
     return pa.table({KEY: keys if is_first.all() else keys[is_first]})
 
 
-def _spill(runs: Iterator[pa.Table], folder: Path) -> list[pa.RecordBatch]:
+def spill(runs: Iterator[pa.Table], folder: Path) -> list[pa.RecordBatch]:
     """Move the runs to a nameless file, which not even a killed import can leave behind, and map it."""
     if (first := next(runs, None)) is None:
         return []
