@@ -32,7 +32,7 @@ class NodeOrder:
 
     def count_cut(self, src: np.ndarray, dst: np.ndarray) -> None:
         self._edges += len(src)
-        self._cut += np.count_nonzero(self._part.take(src) != self._part.take(dst))
+        self._cut += int(np.count_nonzero(self._part.take(src) != self._part.take(dst)))
 
     def describe(self) -> Clusters:
         sizes = np.bincount(self._part)

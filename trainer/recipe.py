@@ -51,8 +51,8 @@ class Recipe(Section):
         sampler = self.sampler.for_layers(model.layers or layers, seeds)
         steps = sampler.steps(seeds)
         train = self.train.with_defaults(
-            epochs=min(300, max(10, 2000 // steps)),
-            patience=min(50, max(3, 250 // steps)),
+            epochs=min(300, max(10, 1000 // steps)),
+            patience=min(50, max(3, 125 // steps)),
             lr=0.003 if many else 0.005,
             weight_decay=0.0 if many else 5e-4,
         )
