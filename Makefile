@@ -3,7 +3,7 @@ BIN := .venv/bin
 SOURCES := $(sort $(shell find api common deploy samplers storage trainer -name '*.py'))
 LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test lint bench accuracy lock
+.PHONY: install demo test lint bench gpu-check accuracy lock
 
 install: $(LINKED)
 
@@ -38,6 +38,17 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks
+
+# GPU machines often have their own torch and no network, so this installs nothing and runs a copy of the source.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu-check$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-check:
+	@$(GPU_PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('gpu-check needs a GPU that torch can see.')"
+	$(GPU_PYTHON) -c "import torch_geometric, triton"
+	rm -rf build/gpu-check && mkdir -p build/gpu-check
+	cp -pR api build/gpu-check/graphmill && cp -pR common deploy samplers storage trainer build/gpu-check/graphmill
+	$(GPU_PYTHON) -m pytest -q -m triton tests/gpu tests/trainer/test_ops.py
+	$(GPU_PYTHON) -m benchmarks.gpu
 
 accuracy: install
 	$(BIN)/python -m benchmarks.accuracy

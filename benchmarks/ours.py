@@ -73,19 +73,8 @@ class Graphmill:
 
     def _train(self, model: str, epochs: int) -> tuple[Measurement, Any]:
         split_sizes = [BATCHES_PER_EPOCH * workload.BATCH_SIZE, HELD_OUT_NODES, HELD_OUT_NODES]
-        job = {
-            "graph": str(self._graph(self.shape)),
-            "task": {"type": "node_classification", "split": [n / self.shape.nodes for n in split_sizes]},
-            "sampler": {"type": "neighbor", "fanout": workload.FANOUT, "batch_size": workload.BATCH_SIZE},
-            "model": {
-                "type": model,
-                "layers": workload.LAYERS,
-                "hidden": workload.HIDDEN,
-                "dropout": workload.DROPOUT,
-                **({"heads": workload.HEADS} if model == "gat" else {}),
-            },
-            "train": {"epochs": epochs, "patience": epochs, "lr": workload.LEARNING_RATE, "weight_decay": 0},
-        }
+        job = workload.job(model, [n / self.shape.nodes for n in split_sizes], epochs)
+        job["graph"] = str(self._graph(self.shape))
         path = self.folder / f"{model}.yaml"
         path.write_text(yaml.safe_dump(job))
         whole, result = self._command("train", path, "--workspace", self.folder / "workspace")

@@ -20,8 +20,7 @@ from pathlib import Path
 
 from graphmill.common.errors import GraphmillError
 from graphmill.common.files import cache_folder
-from graphmill.common.threads import thread_count
-from graphmill.deploy.job import Resources
+from graphmill.deploy.resources import Grant
 from graphmill.deploy.workspace import Run
 from graphmill.trainer.loop import Outcome
 from graphmill.trainer.problem import Problem
@@ -34,18 +33,16 @@ _SECONDS_TO_SHUT_DOWN = 30
 class Assignment:
     problem: Problem
     checkpoint: Path
-    workers: int
-    cpus_per_worker: int
+    grant: Grant
     scratch: Path
     home: str
 
 
 def fit_on_embedded_ray(
-    problem: Problem, resources: Resources, run: Run, listener: Callable[[Event], None]
+    problem: Problem, grant: Grant, run: Run, listener: Callable[[Event], None]
 ) -> Outcome:
     problem.graph.build_working_copy()  # here, where a damaged partition is a plain error
-    cpus = resources.cpus_per_worker or max(1, thread_count() // resources.workers)
-    listener({"kind": "note", "text": f"Starting Ray with {resources.workers} workers"})
+    listener({"kind": "note", "text": f"Starting Ray with {grant.workers} workers"})
     log = run.folder / "ray.log"
     ours, theirs = Pipe()
     # Not under TMPDIR, which may be long: Ray's socket paths must fit in 107 bytes.
@@ -61,9 +58,7 @@ def fit_on_embedded_ray(
                 start_new_session=True,
             )
         try:
-            ours.send(
-                Assignment(problem, run.checkpoint, resources.workers, cpus, Path(scratch), str(Path.home()))
-            )
+            ours.send(Assignment(problem, run.checkpoint, grant, Path(scratch), str(Path.home())))
             return _follow(ours, listener)
         except (EOFError, ConnectionError):
             raise GraphmillError(f"Ray ended before the run did. See {log}.") from None
@@ -95,6 +90,8 @@ def private_environment(scratch: Path) -> dict[str, str]:
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
         "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        "NCCL_NET": "Socket",  # where GPUs cannot share memory, NCCL would otherwise try InfiniBand
     }
 
 

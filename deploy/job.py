@@ -6,21 +6,15 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from graphmill.common.errors import InputError
-from graphmill.common.section import Location, Section, as_input_error
+from graphmill.common.section import Location, as_input_error
+from graphmill.deploy.resources import Resources
 from graphmill.storage.sources import Data
 from graphmill.trainer.recipe import Recipe
 
 _MAX_FILE_BYTES = 2**20
-
-
-class Resources(Section):
-    workers: Annotated[int, Field(ge=1, le=1024)] = 1
-    """One runs in the calling process. More run under Ray Train, and divide each batch."""
-    cpus_per_worker: PositiveInt | None = None
-    """Default: an even share of the cores."""
 
 
 class Job(Recipe):

@@ -11,9 +11,9 @@ from multiprocessing.connection import Connection
 import ray
 import ray.train
 from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.util.queue import Empty, Queue
-from torch import distributed
+from torch import cuda, distributed
 
 from graphmill.common.errors import GraphmillError
 from graphmill.deploy.embedded_ray import Assignment
@@ -24,12 +24,16 @@ from graphmill.trainer.team import Event, Team
 _SECONDS_BETWEEN_EVENTS = 0.2
 
 
+class _NoSetUp(Backend):
+    share_cuda_visible_devices = True  # NCCL copies directly only between GPUs that a process can see
+
+
 class _OwnRendezvous(TorchConfig):
     """Workers meet through a file. Ray's way opens torch's TCPStore, which listens on every interface."""
 
     @property
     def backend_cls(self) -> type[Backend]:
-        return Backend
+        return _NoSetUp
 
 
 def work(assignment: Assignment, events: Queue) -> Outcome:
@@ -37,7 +41,11 @@ def work(assignment: Assignment, events: Queue) -> Outcome:
     context = ray.train.get_context()
     share = Share(context.get_world_rank(), context.get_world_size())
     rendezvous = (assignment.scratch / "rendezvous").as_uri()
-    distributed.init_process_group("gloo", rendezvous, rank=share.rank, world_size=share.size)
+    grant = assignment.grant
+    if grant.gpu:
+        cuda.set_device(get_device())
+    backend = "cpu:gloo,cuda:nccl" if grant.gpu else "gloo"  # gradients go by NCCL, and metrics by Gloo
+    distributed.init_process_group(backend, rendezvous, rank=share.rank, world_size=share.size)
     sent_at = 0.0
 
     def forward(event: Event) -> None:
@@ -46,17 +54,22 @@ def work(assignment: Assignment, events: Queue) -> Outcome:
             events.put(event)
             sent_at = time.monotonic()
 
-    outcome = fit(assignment.problem, Team(share, forward, assignment.cpus_per_worker), assignment.checkpoint)
+    outcome = fit(
+        assignment.problem, Team(share, forward, grant.cpus_per_worker, grant.gpu), assignment.checkpoint
+    )
     distributed.destroy_process_group()
     return outcome
 
 
 def train(assignment: Assignment, events: Queue) -> Outcome | GraphmillError:
+    grant = assignment.grant
     trainer = TorchTrainer(
         lambda: work(assignment, events),
         torch_config=_OwnRendezvous(),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=assignment.workers, resources_per_worker={"CPU": assignment.cpus_per_worker}
+            num_workers=grant.workers,
+            use_gpu=bool(grant.gpu),  # one each; alone, it would reserve no CPU to feed it
+            resources_per_worker={"CPU": grant.cpus_per_worker},
         ),
         run_config=ray.train.RunConfig(
             name="run",
@@ -74,10 +87,12 @@ def train(assignment: Assignment, events: Queue) -> Outcome | GraphmillError:
 
 def main(parent: Connection) -> None:
     assignment: Assignment = parent.recv()
+    grant = assignment.grant
     try:
         ray.init(
             "local",
-            num_cpus=assignment.workers * assignment.cpus_per_worker,
+            num_cpus=grant.workers * (grant.cpus_per_worker or 1),
+            num_gpus=grant.workers if grant.gpu else 0,
             include_dashboard=False,
             object_store_memory=2**28,  # only the job passes through it: workers map the graph themselves
             _temp_dir=str(assignment.scratch),

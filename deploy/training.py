@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 
-from graphmill.common.errors import InputError
 from graphmill.common.section import as_input_error
-from graphmill.common.threads import thread_count
 from graphmill.deploy.embedded_ray import fit_on_embedded_ray
-from graphmill.deploy.job import Job, Resources
+from graphmill.deploy.job import Job
+from graphmill.deploy.resources import Grant
 from graphmill.deploy.workspace import Record, Run, Workspace
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.trainer.bundle import Description, Model
@@ -42,7 +41,7 @@ def train(
     """Run a job, or the job file at a path, to its end."""
     with as_input_error("job"):
         job = Job.load(job) if isinstance(job, str | Path) else Job.model_validate(job)
-    _check_capacity(job.resources)
+    grant = job.resources.grant(job.train.precision)
     home = Workspace(workspace)
     with show_progress(progress) as listener:
         announce = Team(listener=listener).note
@@ -58,7 +57,7 @@ def train(
             job=settings,
         )
         with run.owned():
-            return _execute(run, record, problem, job, listener)
+            return _execute(run, record, problem, job, grant, listener)
 
 
 def resume(name: str, *, workspace: str | Path | None = None, progress: bool = True) -> Result:
@@ -69,9 +68,9 @@ def resume(name: str, *, workspace: str | Path | None = None, progress: bool = T
         if record.status == "finished":
             return Result.of(record)
         job = Job.model_validate(record.job | {"data": None, "graph": record.job["graph"] or record.graph})
-        _check_capacity(job.resources)
+        grant = job.resources.grant(job.train.precision)
         problem = Problem.prepare(Graph(Path(record.graph), record.graph_version), job)
-        return _execute(run, record, problem, job, listener)
+        return _execute(run, record, problem, job, grant, listener)
 
 
 def load_model(model: str | Path, *, workspace: str | Path | None = None) -> Model:
@@ -79,27 +78,19 @@ def load_model(model: str | Path, *, workspace: str | Path | None = None) -> Mod
     return Model.load(Workspace(workspace).find_model(model))
 
 
-def _check_capacity(resources: Resources) -> None:
-    if (resources.cpus_per_worker or 0) * resources.workers > thread_count():
-        raise InputError(
-            f"resources asks for {resources.workers} × {resources.cpus_per_worker} CPUs, but there are "
-            f"{thread_count()}. Lower resources.cpus_per_worker, or leave it out."
-        )
-
-
 def _execute(
-    run: Run, record: Record, problem: Problem, job: Job, listener: Callable[[Event], None]
+    run: Run, record: Record, problem: Problem, job: Job, grant: Grant, listener: Callable[[Event], None]
 ) -> Result:
-    team = Team(listener=listener, threads=job.resources.cpus_per_worker)
+    team = Team(listener=listener, threads=grant.cpus_per_worker, gpu=grant.gpu)
     record.status, record.error = "running", None
     run.write(record)
     try:
         for note in [f"Run {record.run}", *problem.notes()]:
             team.note(note)
-        if job.resources.workers == 1:
+        if grant.workers == 1:
             outcome = fit(problem, team, run.checkpoint)
         else:
-            outcome = fit_on_embedded_ray(problem, job.resources, run, listener)
+            outcome = fit_on_embedded_ray(problem, grant, run, listener)
         _bundle(problem, outcome, job.graph or record.graph).save(run.model)
     except BaseException as error:
         record.status = "failed" if isinstance(error, Exception) else "interrupted"

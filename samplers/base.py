@@ -25,6 +25,14 @@ class Share(NamedTuple):
         return np.array_split(items, self.size)[self.rank]
 
 
+class Step(NamedTuple):
+    """What a worker's batch is sampled from."""
+
+    seeds: np.ndarray
+    key: int
+    loss_weight: float
+
+
 class Sampler(Section):
     batch_size: PositiveInt = 1024
     """Seeds in a step, over all workers together."""
@@ -52,13 +60,19 @@ class Sampler(Section):
         first_step: int = 0,
     ) -> Iterator[Batch]:
         """Yield a worker's batches for one pass over the seeds. Its share of a step may be empty."""
-        order = np.random.default_rng(key).permutation(seeds) if shuffle else seeds
 
-        def batch(step: int) -> Batch:
-            whole = order[step * self.batch_size : (step + 1) * self.batch_size]
-            return replace(self.sample(graph, share.of(whole), derive(key, step)), loss_weight=1 / len(whole))
+        def batch(step: Step) -> Batch:
+            return replace(self.sample(graph, step.seeds, step.key), loss_weight=step.loss_weight)
 
+        steps = self.schedule(seeds, key, shuffle=shuffle, share=share, first_step=first_step)
         # With few cores, a sampling thread would stall one of the threads of a matrix product.
-        return map_ahead(
-            batch, range(first_step, self.steps(len(seeds))), ahead=2 if thread_count() > 4 else 0
-        )
+        return map_ahead(batch, steps, ahead=2 if thread_count() > 4 else 0)
+
+    def schedule(
+        self, seeds: np.ndarray, key: int, *, shuffle: bool = True, share: Share, first_step: int
+    ) -> Iterator[Step]:
+        """Divide the seeds among an epoch's steps."""
+        order = np.random.default_rng(key).permutation(seeds) if shuffle else seeds
+        for step in range(first_step, self.steps(len(seeds))):
+            whole = order[step * self.batch_size : (step + 1) * self.batch_size]
+            yield Step(share.of(whole), derive(key, step), 1 / len(whole))

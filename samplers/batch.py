@@ -38,23 +38,22 @@ class Block:
     @cached_property
     def compacted(self) -> tuple[Tensor, "Block"]:
         """The input rows in use, the destinations' own first, and this block renumbered to them."""
-        used = torch.cat([self.selves, self.sources])
-        rows, places = map(torch.from_numpy, kernels.relabel(used.numpy(), self.num_src))
-        return rows, Block(self.offsets, places[self.num_dst :], places[: self.num_dst], len(rows))
+        rows, places = self._relabel(torch.cat([self.selves, self.sources]))
+        selves, sources = places[: self.num_dst], places[self.num_dst :]
+        return rows, replace(self, sources=sources, selves=selves, num_src=len(rows))
 
     @cached_property
     def with_self_loops(self) -> "Block":
         """This block with one more edge at the start of each row, from the destination itself."""
-        sources = kernels.insert_selves(self.offsets.numpy(), self.sources.numpy(), self.selves.numpy())
-        offsets = self.offsets + torch.arange(self.num_dst + 1)
-        return replace(self, offsets=offsets, sources=torch.from_numpy(sources))
+        offsets = self.offsets + torch.arange(self.num_dst + 1, device=self.offsets.device)
+        return replace(self, offsets=offsets, sources=self._insert_selves(self.sources, self.selves))
 
     @cached_property
     def beside_selves(self) -> "Block":
         """A block with two rows for each destination: itself alone, and then its neighbours."""
         looped = self.with_self_loops
         offsets = torch.stack([looped.offsets, looped.offsets + 1], dim=1).flatten()[:-1]
-        return replace(looped, offsets=offsets, selves=self.selves.repeat_interleave(2))
+        return replace(looped, offsets=offsets, selves=torch.stack([self.selves] * 2, dim=1).flatten())
 
     @cached_property
     def transposed(self) -> tuple[Tensor, ...]:
@@ -62,6 +61,12 @@ class Block:
         return tuple(
             map(torch.from_numpy, kernels.transpose(self.offsets.numpy(), self.sources.numpy(), self.num_src))
         )
+
+    def _relabel(self, rows: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(torch.from_numpy, kernels.relabel(rows.numpy(), self.num_src)))
+
+    def _insert_selves(self, values: Tensor, selves: Tensor) -> Tensor:
+        return torch.from_numpy(kernels.insert_selves(self.offsets.numpy(), values.numpy(), selves.numpy()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,4 +80,4 @@ class Batch:
     blocks: tuple[Block, ...]
     seeds: Tensor  # int32: the nodes to predict for, as they were asked for
     seed_rows: Tensor  # int32: each seed's row in the last block's output; repeats share one
-    loss_weight: float = 1.0  # of each seed, such that a step's weights sum to 1 over all workers
+    loss_weight: float | Tensor = 1.0  # of each seed, such that a step's weights sum to 1 over all workers

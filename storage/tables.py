@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
@@ -105,10 +105,10 @@ def fingerprint(source: Source) -> str:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _reading(name: str, *faults: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, duckdb.Error, OSError) as error:
+    except (pa.ArrowException, OSError, *faults) as error:
         cause = " ".join(re.split("Possible|The search space", str(error))[0].split())[:400]
         raise InputError(f"{name} cannot be read: {cause}") from None
 
@@ -191,8 +191,11 @@ class _Csv(_Part):
             yield from rows.to_arrow_reader(count)
 
     @contextmanager
-    def _scan(self, whole: bool = False) -> Iterator[duckdb.DuckDBPyRelation]:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+    def _scan(self, whole: bool = False) -> Iterator[Any]:
+        import duckdb  # only CSV needs it
+
+        config: dict[str, Any] = {"autoinstall_known_extensions": False}
+        with _reading(self.name, duckdb.Error), duckdb.connect(config=config) as connection:
             yield connection.read_csv(
                 glob.escape(self.name),
                 header=True,

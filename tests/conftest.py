@@ -3,9 +3,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 # Set before graphmill is imported. Compiled kernels last between runs, and the user's cache is left alone.
 os.environ["GRAPHMILL_CACHE"] = str(Path(__file__).parents[1] / "build" / "test-cache")
+os.environ["TRITON_CACHE_DIR"] = str(Path(os.environ["GRAPHMILL_CACHE"], "triton"))
+
+HAS_GPU = torch.cuda.is_available()
+os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +23,29 @@ def scratch(tmp_path, monkeypatch):
 @pytest.fixture(scope="session", autouse=True)
 def no_old_working_copies():
     shutil.rmtree(Path(os.environ["GRAPHMILL_CACHE"], "graphs"), ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def cpu_unless_marked(request, monkeypatch):
+    """Keep other tests, and the commands that they start, off a GPU."""
+    if not request.node.get_closest_marker("triton"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr("graphmill.common.devices.gpu_count", lambda: 0)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Give the test one GPU: a real one if there is one, else a simulation."""
+    pytest.importorskip("triton")
+    from graphmill.trainer.gpu import runtime
+
+    monkeypatch.setattr("graphmill.common.devices.gpu_count", lambda: 1)
+    if not HAS_GPU:
+        from simulated_gpu import SimulatedGpu
+
+        monkeypatch.setattr(runtime, "Gpu", SimulatedGpu)
+        monkeypatch.setattr("graphmill.trainer.ops.backend.is_on_gpu", lambda tensor: True)
+    return runtime.Gpu()
 
 
 @pytest.fixture

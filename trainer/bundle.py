@@ -1,5 +1,6 @@
 """A trained model with all that it needs to score a graph: a folder of JSON and safetensors."""
 
+import copy
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -16,15 +17,17 @@ import xxhash
 from pydantic import BaseModel
 from torch import Tensor
 
+from graphmill.common import devices
 from graphmill.common.errors import InputError
 from graphmill.common.files import atomic, local_path, write_text
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.storage.partitions import regroup
 from graphmill.trainer.features import Encoder
-from graphmill.trainer.inference import DEFAULT_MEMORY, Inference
+from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.models import Stack
 from graphmill.trainer.ops.cpu import release_buffers
 from graphmill.trainer.recipe import AnyArchitecture
+from graphmill.trainer.site import GpuUse, open_site
 from graphmill.trainer.tasks import Classes
 
 FORMAT = 1
@@ -48,6 +51,7 @@ class Model:
     """`predict` and `embed` take a graph or its path, by default the one that the model was trained on.
 
     `nodes` are the user's ids, by default all. Rows come in the graph's order, once for each node.
+    A GPU does the work if there is one.
     """
 
     description: Description
@@ -95,13 +99,18 @@ class Model:
         columns: Callable[[Tensor], dict[str, Any]] = self.description.task.columns
         if kind == "embed":
             depth, columns = max(1, depth - 1), _embedding_column
-        features = self.description.encoder.encode(graph)
         wanted = None if nodes is None else np.unique(graph.find(nodes)).astype(np.int32)
         ids = graph.ids.combine_chunks()
+        # Some nodes read only some features, so copying all of them to the GPU would not pay.
+        gpu = GpuUse(graph_bytes=None if nodes is None else 0) if devices.gpu_count() else None
         try:
-            for numbers, out in Inference(graph, wanted, depth, memory).run(self.network.eval(), features):
-                values = columns(out)
-                yield pa.record_batch([ids.take(numbers), *values.values()], [graph.node_type.id, *values])
+            with open_site(graph, self.description.encoder, gpu) as site:
+                network = copy.deepcopy(self.network).to(site.device) if gpu else self.network
+                for numbers, out in site.inference(wanted, depth, memory).run(network.eval(), site.features):
+                    values = columns(out)
+                    yield pa.record_batch(
+                        [ids.take(numbers), *values.values()], [graph.node_type.id, *values]
+                    )
         finally:
             release_buffers()
 

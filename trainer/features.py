@@ -107,11 +107,11 @@ class Encoder(BaseModel):
             column.check(graph)
         dense = self._dense(graph)
         if not may_be_sparse or self.width < _MIN_SPARSE_WIDTH or _density(dense) > _MAX_SPARSE_DENSITY:
-            return _shared(dense)
+            return shared(dense)
         path = graph.derive_from_nodes(
             "sparse", self.model_dump_json(), lambda path: _write_sparse(path, dense)
         )
-        offsets, columns, values = map(_shared, map_arrays(path))
+        offsets, columns, values = map(shared, map_arrays(path))
         return SparseRows.from_csr(offsets, columns, values, self.width)
 
     def _dense(self, graph: Graph) -> np.ndarray:
@@ -160,6 +160,6 @@ def _spread(rows: np.ndarray, width: int) -> np.ndarray:
     return rows[:: 1 + len(rows) * width // _CHUNK_VALUES]
 
 
-def _shared(array: np.ndarray) -> torch.Tensor:
+def shared(array: np.ndarray) -> torch.Tensor:
     with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors, and says so
         return torch.from_numpy(array)

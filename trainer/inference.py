@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -102,7 +102,7 @@ class Inference:
             rows = self._apply(layer, rows, inputs, outputs)
         assert isinstance(rows, Iterator)
         for chunk, out in rows:
-            yield self._frontiers[-1].nodes[chunk], out
+            yield self._frontiers[-1].nodes[chunk], out.float()
 
     def _apply(self, layer: Layer, rows: ops.Rows | _Stream, inputs: Frontier, outputs: Frontier) -> _Stream:
         """Store what the layer reads, and return its output rows, which are made on demand."""
@@ -110,39 +110,52 @@ class Inference:
         width = layer.outputs if is_sparse else max(layer.inputs, layer.outputs)
         if is_sparse or layer.projects_first(len(inputs), len(outputs), outputs.num_edges):
             # Projecting each chunk as it comes means that the wide rows are never stored.
-            chunks = rows if isinstance(rows, Iterator) else _feature_chunks(rows, inputs, width)
+            chunks = rows if isinstance(rows, Iterator) else self._feature_chunks(rows, inputs, width)
             prepared = self._store(((chunk, layer.prepare(x)) for chunk, x in chunks), len(inputs))
             return (
-                (chunk, layer.from_prepared(prepared, block))
+                (chunk, layer.from_prepared(*self._operands(prepared, block)))
                 for chunk, block in outputs.blocks(inputs, width)
             )
         if isinstance(rows, Iterator):
-            (x,) = self._store(((chunk, [x]) for chunk, x in rows), len(inputs))
+            stored = self._store(((chunk, [x]) for chunk, x in rows), len(inputs))
         else:
-            x, inputs = cast(Tensor, rows), Frontier(inputs.graph)
-        return ((chunk, layer.from_inputs(x, block)) for chunk, block in outputs.blocks(inputs, width))
+            stored, inputs = [rows], Frontier(inputs.graph)
+        operands = ((chunk, self._operands(stored, block)) for chunk, block in outputs.blocks(inputs, width))
+        return ((chunk, layer.from_inputs(x, block)) for chunk, ((x,), block) in operands)
 
-    def _store(self, chunks: Iterator[tuple[slice, list[Tensor]]], rows: int) -> list[Tensor]:
+    def _store(self, chunks: Iterator[tuple[slice, list[Tensor]]], rows: int) -> list[Any]:
         """Collect the chunks. What was stored before is in use until the last of them is made."""
-        stored: list[Tensor] = []
-        before, self._held = self._held, 0
+        stored: list[Any] = []
+        before = self._held
         for chunk, parts in chunks:
-            for part in parts[len(stored) :]:
-                size = 4 * rows * part.shape[1]
-                fits = before + self._held + size <= self._memory
-                self._held += size * fits
-                stored.append(_allocate(rows, part.shape[1], private=fits or not size))
+            stored += [self._allocate(rows, part) for part in parts[len(stored) :]]
             for whole, part in zip(stored, parts, strict=True):
                 whole[chunk] = part
+        self._held -= before
         return stored
 
+    def _feature_chunks(
+        self, features: ops.Rows, inputs: Frontier, width: int
+    ) -> Iterator[tuple[slice, ops.Rows]]:
+        for chunk in inputs.chunks(width):
+            yield chunk, self._select(features, torch.from_numpy(inputs.nodes[chunk]))
 
-def _feature_chunks(features: ops.Rows, inputs: Frontier, width: int) -> Iterator[tuple[slice, ops.Rows]]:
-    for chunk in inputs.chunks(width):
-        yield chunk, ops.select(features, torch.from_numpy(inputs.nodes[chunk]))
+    # A GPU overrides the three methods below.
+
+    def _select(self, features: Any, nodes: Tensor) -> ops.Rows:
+        return ops.select(features, nodes)
+
+    def _operands(self, stored: list[Any], block: Block) -> tuple[list[Tensor], Block]:
+        return stored, block
+
+    def _allocate(self, rows: int, like: Tensor) -> Any:
+        size = 4 * rows * like.shape[1]
+        fits = self._held + size <= self._memory
+        self._held += size * fits
+        return _host_matrix(rows, like.shape[1], private=fits or not size)
 
 
-def _allocate(rows: int, width: int, private: bool) -> Tensor:
+def _host_matrix(rows: int, width: int, private: bool) -> Tensor:
     if private:
         return torch.from_numpy(np.empty((rows, width), np.float32))  # NumPy asks for huge pages
     cache_folder().mkdir(parents=True, exist_ok=True)

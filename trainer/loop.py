@@ -2,9 +2,11 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.models import Stack
 from graphmill.trainer.ops.cpu import release_buffers
 from graphmill.trainer.problem import Problem
+from graphmill.trainer.site import Site, open_site
 from graphmill.trainer.team import Team
 
 
@@ -31,26 +34,30 @@ class Outcome:
 
 def fit(problem: Problem, team: Team, checkpoint: Path) -> Outcome:
     """Train, from `checkpoint` if it exists, and return the best epoch's weights and exact scores."""
-    hosts_threads = torch.get_num_threads()
+    hosts_threads, recipe = torch.get_num_threads(), problem.recipe
     with (
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
         limit_threads(team.threads or thread_count()),
+        open_site(
+            problem.graph, problem.encoder, team.gpu, recipe.sampler, team.share, recipe.train.precision
+        ) as site,
     ):
         try:
             torch.set_num_threads(team.threads or hosts_threads)
-            return _Training(problem, team, checkpoint).run()
+            return _Training(problem, team, site, checkpoint).run()
         finally:
             torch.set_num_threads(hosts_threads)
             release_buffers()
 
 
 class _Training:
-    def __init__(self, problem: Problem, team: Team, checkpoint: Path) -> None:
-        self.problem, self.team, self.checkpoint = problem, team, checkpoint
+    def __init__(self, problem: Problem, team: Team, site: Site, checkpoint: Path) -> None:
+        self.problem, self.team, self.site, self.checkpoint = problem, team, site, checkpoint
+        for note in site.notes:
+            team.note(note)
         self.settings = settings = problem.recipe.train
-        self.features = problem.encoder.encode(problem.graph)
-        self.targets = problem.task.targets(problem.graph)
+        self.targets = problem.task.targets(problem.graph).to(site.device)
         self.steps_per_epoch = problem.recipe.sampler.steps(len(problem.splits.train))
         assert settings.epochs and settings.patience and settings.lr, "the defaults are chosen first"
         self.patience, self.total_steps = settings.patience, self.steps_per_epoch * settings.epochs
@@ -58,7 +65,7 @@ class _Training:
 
         torch.default_generator.manual_seed(derive(settings.seed, "weights"))  # alike on every worker
         self.network: Stack = problem.recipe.model.build(problem.encoder.width, problem.task.outputs)
-        self.parameters = list(self.network.parameters())
+        self.parameters = list(self.network.to(site.device).parameters())
         adam = torch.optim.Adam(
             self.parameters, settings.lr, weight_decay=settings.weight_decay or 0, fused=True
         )
@@ -69,7 +76,9 @@ class _Training:
 
     def run(self) -> Outcome:
         position, val = self.state.position, self.problem.splits.val
-        validation = Evaluation(self.problem, val, self.team, may_sample=True) if len(val) else None
+        validation = (
+            Evaluation(self.problem, val, self.team, self.site, may_sample=True) if len(val) else None
+        )
         while position.current.steps or (position.steps < self.total_steps and not self.out_of_patience()):
             self.train_epoch(position.current)
             self.close_epoch(position.current, validation)
@@ -78,38 +87,44 @@ class _Training:
         return Outcome(weights, position, self.final_metrics())
 
     def train_epoch(self, epoch: Epoch) -> None:
-        problem, position = self.problem, self.state.position
         key = derive(self.settings.seed, "epoch", epoch.epoch)
         self.network.train()
         started = time.perf_counter()
-        batches = problem.recipe.sampler.epoch(
-            problem.graph, problem.splits.train, key, share=self.team.share, first_step=epoch.steps
-        )
-        for batch in islice(batches, self.total_steps - position.steps):
-            torch.default_generator.manual_seed(derive(key, "dropout", epoch.steps, self.team.share.rank))
-            loss = self.require_finite(float(self.step(batch)))
-            epoch.steps += 1
-            epoch.loss += (loss - epoch.loss) / epoch.steps
+        batches = self.site.epoch(self.problem.splits.train, key, epoch.steps)
+        batches = islice(batches, self.total_steps - self.state.position.steps)
+        while losses := self.take_steps(islice(batches, self.site.steps_between_reads), key, epoch.steps):
+            for loss in losses:
+                epoch.steps += 1
+                epoch.loss += (self.require_finite(loss) - epoch.loss) / epoch.steps
             epoch.train_seconds += time.perf_counter() - started
             self.report_step(epoch)
             self.save_if_due()
             started = time.perf_counter()
 
-    def step(self, batch: Batch) -> torch.Tensor:
-        out = ops.take(self.network(self.features, batch.blocks), batch.seed_rows)
-        loss = self.problem.task.loss(out, self.targets[batch.seeds]).sum() * batch.loss_weight
+    def take_steps(self, batches: Iterator[Any], key: int, first: int) -> list[float]:
+        """Return the steps' losses. Reading them, at the end, is the only wait for a GPU."""
+        losses = []
+        for step, batch in enumerate(batches, first):
+            torch.default_generator.manual_seed(derive(key, "dropout", step, self.team.share.rank))
+            losses.append(self.step(batch))
+        return torch.stack(losses).tolist() if losses else []
+
+    def step(self, batch: Any) -> torch.Tensor:
         self.state.optimizer.zero_grad()
-        loss.backward()
-        loss = self.team.sum_step(loss, self.parameters)
+        loss = self.team.sum_step(self.site.backward(self.loss, batch, self.parameters), self.parameters)
         self.state.optimizer.step()
         return loss
+
+    def loss(self, features: ops.Rows, batch: Batch) -> torch.Tensor:
+        out = ops.take(self.network(features, batch.blocks), batch.seed_rows).float()
+        return (self.problem.task.loss(out, self.targets[batch.seeds]) * batch.loss_weight).sum()
 
     def close_epoch(self, epoch: Epoch, validation: Evaluation | None) -> None:
         """Validate, and keep these weights if they are the best so far."""
         task, position = self.problem.task, self.state.position
-        self.require_finite(sum(float(parameter.detach().sum()) for parameter in self.parameters))
+        self.require_finite_weights()
         if validation:
-            epoch.val = task.metrics(validation.outcomes(self.network, self.features, self.targets))
+            epoch.val = task.metrics(validation.outcomes(self.network, self.targets))
             self.require_finite(epoch.val["loss"])
         best = position.finished[position.best_epoch - 1].val if position.finished else None
         if not best or task.merit(epoch.val) > task.merit(best):
@@ -133,9 +148,7 @@ class _Training:
             return {}
         self.team.note(f"Scoring the model of epoch {self.state.position.best_epoch}")
         release_buffers()
-        outcomes = Evaluation(self.problem, nodes, self.team).outcomes(
-            self.network, self.features, self.targets
-        )
+        outcomes = Evaluation(self.problem, nodes, self.team, self.site).outcomes(self.network, self.targets)
         return {
             name: self.problem.task.metrics(outcomes[np.searchsorted(nodes, rows)])
             for name, rows in splits.items()
@@ -151,8 +164,12 @@ class _Training:
 
     def save_if_due(self) -> None:
         if self.team.is_leader and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds:
+            self.require_finite_weights()  # a loss speaks only for the weights before its step
             self.state.save(self.checkpoint)
             self.saved_at = time.monotonic()
+
+    def require_finite_weights(self) -> None:
+        self.require_finite(float(torch.stack([p.detach().sum() for p in self.parameters]).sum()))
 
     def require_finite(self, value: float) -> float:
         if not math.isfinite(value):

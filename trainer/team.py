@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from graphmill.samplers import Share
+from graphmill.trainer.site import GpuUse
 
 Event = dict[str, Any]
 
@@ -18,6 +19,7 @@ class Team:
     share: Share = Share()  # noqa: RUF009
     listener: Callable[[Event], None] = lambda event: None
     threads: int | None = None  # this worker's cores; by default, all that the process may use
+    gpu: GpuUse | None = None
 
     @property
     def is_leader(self) -> bool:
@@ -42,7 +44,7 @@ class Team:
         distributed.all_reduce(flat)
         for parameter, grad in zip(parameters, flat[:-1].split([p.numel() for p in parameters]), strict=True):
             parameter.grad = grad.view_as(parameter)
-        return flat[-1]
+        return flat[-1].clone()  # a view would keep the gradients alive
 
     def concatenate(self, parts: list[np.ndarray]) -> np.ndarray:
         """Return every worker's arrays, joined in order of rank."""

@@ -1,3 +1,7 @@
+from functools import partial
+from inspect import isfunction
+from types import SimpleNamespace
+
 import dense
 import pytest
 import torch
@@ -18,6 +22,22 @@ blocks = pytest.mark.parametrize(
     "block", [random_block(rows, 23) for rows in DEGREES.values()], ids=list(DEGREES)
 )
 widths = pytest.mark.parametrize("width", [1, 7, 100])
+backends = pytest.mark.usefixtures("backend")
+
+
+@pytest.fixture(params=["numba", pytest.param("triton", marks=pytest.mark.triton)])
+def backend(request, monkeypatch):
+    """For Triton, make each of `ops` take its arguments to the GPU and bring its result back."""
+    if request.param == "triton":
+        device = request.getfixturevalue("gpu").device
+        from graphmill.samplers.cuda import map_tensors
+
+        def there_and_back(operation, *arguments, **options):
+            result = operation(*map_tensors(lambda tensor: tensor.to(device), arguments), **options)
+            return map_tensors(torch.Tensor.cpu, result)
+
+        moved = {name: partial(there_and_back, op) for name, op in vars(ops).items() if isfunction(op)}
+        monkeypatch.setitem(globals(), "ops", SimpleNamespace(**vars(ops) | moved))
 
 
 @pytest.fixture(autouse=True)
@@ -25,6 +45,7 @@ def seeded():
     torch.manual_seed(0)
 
 
+@backends
 @blocks
 @widths
 def test_mean(block, width):
@@ -33,6 +54,7 @@ def test_mean(block, width):
     )
 
 
+@backends
 @blocks
 @widths
 def test_weighted_sum(block, width):
@@ -43,6 +65,7 @@ def test_weighted_sum(block, width):
     )
 
 
+@backends
 @blocks
 @widths
 @pytest.mark.parametrize(("heads", "shared"), [(1, True), (3, True), (3, False)])
@@ -55,11 +78,13 @@ def test_attention(block, width, heads, shared):
     )
 
 
+@backends
 def test_attention_survives_huge_scores():
     block, x, vectors = random_block(DEGREES["mixed"], 23), torch.randn(23, 4), 1e4 * torch.randn(2, 2, 4)
     assert_close(ops.attend(x, block, *vectors), dense.attend(x.double(), block, *vectors.double()))
 
 
+@backends
 def test_attention_dropout_drops_single_edges_in_both_directions():
     # One-hot rows make the output the attention matrix itself, which shows the mask.
     block = Block(torch.arange(0, 161, 8), torch.arange(160).int() % 8 + 20, torch.arange(20).int(), 28)
@@ -80,6 +105,7 @@ def test_attention_dropout_drops_single_edges_in_both_directions():
     assert_same_with_gradients(ours, formula, x, *vectors)
 
 
+@backends
 @pytest.mark.parametrize("groups", [1, 3])
 @pytest.mark.parametrize("rows", [0, 9, 5000])
 def test_linear(groups, rows):
@@ -87,6 +113,7 @@ def test_linear(groups, rows):
     assert_same_with_gradients(ops.linear, lambda x, weight: x @ torch.block_diag(*weight), x, weight)
 
 
+@backends
 @widths
 @pytest.mark.parametrize("dropout", [0, 0.3])
 def test_activation(width, dropout):
@@ -99,6 +126,7 @@ def test_activation(width, dropout):
     assert_same_with_gradients(ours, lambda x, bias: (x + bias).relu() * kept / (1 - dropout), *inputs)
 
 
+@backends
 def test_dropout_masks_are_fair_uncorrelated_and_fresh():
     first, second = ((ops.activate(torch.ones(2000, 64), torch.zeros(64), 0.3) > 0).float() for _ in range(2))
     assert first.mean() == pytest.approx(0.7, abs=0.005)
@@ -107,10 +135,12 @@ def test_dropout_masks_are_fair_uncorrelated_and_fresh():
     assert (torch.corrcoef(first.T) - torch.eye(64)).abs().max() < 0.11
 
 
+@backends
 def test_activation_does_not_hide_nan():
     assert ops.activate(torch.full((1, 3), torch.nan), torch.zeros(3)).isnan().all()
 
 
+@backends
 def test_sparse_rows_project_and_select_like_dense_ones():
     x = torch.randn(30, 50) * (torch.rand(30, 50) < 0.05)
     rows, columns = x.nonzero().T
@@ -126,6 +156,7 @@ def test_sparse_rows_project_and_select_like_dense_ones():
     )
 
 
+@backends
 def test_a_million_neighbours_sum_without_drift():
     block, x = random_block([1_000_000], 50), torch.full((50, 4), 0.1)
     assert_close(ops.aggregate(x, block), torch.full((1, 4), 0.1, dtype=torch.float64))
@@ -154,6 +185,7 @@ def test_memory_is_recycled_only_when_nothing_refers_to_it():
     assert cpu.empty(like, 990, 1000).data_ptr() == address
 
 
+@backends
 def test_the_wrong_number_of_rows_is_refused():
     with pytest.raises(ValueError, match="reads 23 rows"):
         ops.aggregate(torch.ones(22, 4), random_block([1], 23))

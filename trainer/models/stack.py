@@ -102,7 +102,8 @@ class Layer(nn.Module, ABC):
             return out.add_(self.bias)
         bias = self.bias
         if self.norm:  # the norm's own shift takes the bias's place in the fused activation
-            out, bias = functional.layer_norm(out.add_(bias), bias.shape, self.norm.weight), self.norm.bias
+            scale = self.norm.weight.to(out.dtype)
+            out, bias = functional.layer_norm(out.add_(bias), bias.shape, scale), self.norm.bias
         return ops.activate(out, bias, self.dropout if self.training else 0.0)
 
 

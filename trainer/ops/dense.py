@@ -14,7 +14,7 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 
     A weight of shape [groups, inputs, outputs] maps each of the groups of x's columns on its own.
     """
-    return _Linear.apply(x, weight if weight.dim() == 3 else weight[None])
+    return _Linear.apply(x, (weight if weight.dim() == 3 else weight[None]).to(x.dtype))
 
 
 def activate(x: Tensor, bias: Tensor, dropout: float = 0.0) -> Tensor:

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from graphmill.samplers import Block
 from graphmill.samplers.kernels import fetch, pick
-from graphmill.trainer.ops.dense import linear
+from graphmill.trainer.ops.dense import activate, linear
 from graphmill.trainer.ops.graph import aggregate, take
+
+_RUN = 256  # sparse values are masked as rows of this length, which vectorise
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +43,16 @@ def select(x: Rows, rows: Tensor) -> Rows:
     """Return a copy of some rows."""
     if isinstance(x, Tensor):
         return take(x, rows)
-    offsets, positions = pick(x.pattern.offsets.numpy(), rows.numpy())
-    columns, values = (
-        torch.from_numpy(fetch(part.numpy(), positions)) for part in (x.pattern.sources, x.values)
-    )
-    return SparseRows.from_csr(torch.from_numpy(offsets), columns, values, x.pattern.num_src)
+    # The result's size depends on the data, so the host finds it. Training on a GPU uses dense rows.
+    offsets, positions = pick(x.pattern.offsets.cpu().numpy(), rows.cpu().numpy())
+    columns, values = (fetch(part.cpu().numpy(), positions) for part in (x.pattern.sources, x.values))
+    parts = [torch.from_numpy(part).to(rows.device) for part in (offsets, columns, values)]
+    return SparseRows.from_csr(parts[0], parts[1], parts[2], x.pattern.num_src)
 
 
 def drop_out(x: Rows, rate: float) -> Rows:
+    """Like torch's dropout, but with the mask of `activate`, which is the same on every device."""
     if isinstance(x, Tensor):
-        return functional.dropout(x, rate)
-    return replace(x, values=functional.dropout(x.values, rate))
+        return x * activate(x.new_ones(x.shape), x.new_zeros(x.shape[1]), rate)
+    scales = activate(x.values.new_ones(len(x.values) // _RUN + 1, _RUN), x.values.new_zeros(_RUN), rate)
+    return replace(x, values=x.values * scales.flatten()[: len(x.values)])

@@ -1,0 +1,165 @@
+"""Whole jobs on the GPU, held to the same jobs on the CPU."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from graphs import communities, job, train, weights
+
+import graphmill as gm
+from graphmill.common import devices
+from graphmill.deploy.workspace import Workspace
+from graphmill.trainer import evaluation, inference, loop
+
+pytest.importorskip("triton")
+from graphmill.trainer.gpu.site import GpuSite
+
+pytestmark = pytest.mark.triton
+
+TABLES = communities(90, width=40, degree=3)
+MODELS = {
+    "sage": {"type": "sage", "hidden": 8, "input_dropout": 0.2},
+    "gat": {
+        "type": "gat",
+        "hidden": 8,
+        "heads": 2,
+        "attention_dropout": 0.2,
+        "residual": True,
+        "layer_norm": True,
+    },
+}
+
+
+def settings(model="sage", fanout=(3, 2), **train):
+    """Three steps an epoch, of which the last is short."""
+    return {
+        "model": MODELS[model],
+        "sampler": {"batch_size": 20, "fanout": list(fanout)},
+        "train": {"epochs": 1, "lr": 0.02} | train,
+    }
+
+
+def losses(result):
+    return [epoch["loss"] for epoch in result.epochs]
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    def call(function, *arguments, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(devices, "gpu_count", lambda: 0)
+            patch.setattr("graphmill.trainer.ops.backend.is_on_gpu", lambda tensor: False)
+            return function(*arguments, **options)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("model", "fanout", "free", "placement"),
+    [
+        ("sage", [3, 2], 10**6, "sampling on the GPU, all features"),
+        ("gat", [3, 2], 10**6, "sampling on the GPU, all features"),
+        ("sage", [3, 2], 10_000, "sampling on the GPU, the hottest 2"),
+        ("gat", [-1, 2], 10**6, "sampling on the CPU, all features"),
+        ("sage", [3, 2], 0, "sampling on the CPU, the hottest 0%"),
+    ],
+)
+def test_every_placement_trains_the_cpus_model(
+    gpu, on_cpu, model, fanout, free, placement, monkeypatch, capsys
+):
+    monkeypatch.setattr(type(gpu), "free_bytes", lambda self: free)
+    monkeypatch.setattr(GpuSite, "steps_between_reads", 2)
+    actual = gm.train(job(TABLES, **settings(model, fanout)))
+    assert placement in capsys.readouterr().err
+    expected = on_cpu(train, TABLES, **settings(model, fanout))
+    assert losses(actual) == pytest.approx(losses(expected), rel=1e-4)
+    torch.testing.assert_close(weights(actual), weights(expected), atol=1e-3, rtol=0)
+    assert actual.metrics["test"] == pytest.approx(expected.metrics["test"], rel=1e-3)
+
+
+def test_bfloat16_follows_float32_and_keeps_float32_weights(gpu, on_cpu):
+    actual = train(TABLES, **settings("gat", precision="bfloat16"))
+    expected = on_cpu(train, TABLES, **settings("gat"))
+    assert losses(actual) != pytest.approx(losses(expected), rel=1e-5)
+    assert losses(actual) == pytest.approx(losses(expected), rel=0.03)
+    assert actual.metrics["test"]["loss"] == pytest.approx(expected.metrics["test"]["loss"], rel=0.05)
+    assert {value.dtype for value in weights(actual).values()} == {torch.float32}
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(gpu, monkeypatch):
+    chosen, step = settings(epochs=2, max_steps=4, checkpoint_seconds=0), loop._Training.step
+    unbroken = train(TABLES, **chosen)
+
+    def interrupt(training, batch):
+        if training.state.position.steps == 2:
+            raise KeyboardInterrupt
+        return step(training, batch)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(GpuSite, "steps_between_reads", 2)
+        patch.setattr(loop._Training, "step", interrupt)
+        train(TABLES, **chosen)
+    assert list(Path().rglob("checkpoint.safetensors"))
+    resumed = gm.resume(Workspace().records()[-1].run, progress=False)
+    torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
+
+
+def test_weights_spoiled_by_the_last_step_before_a_checkpoint_are_not_saved(gpu, monkeypatch):
+    step = loop._Training.step
+
+    def spoil(training, batch):
+        loss = step(training, batch)
+        training.parameters[0].data.fill_(torch.nan)
+        return loss
+
+    monkeypatch.setattr(loop._Training, "step", spoil)
+    with pytest.raises(gm.GraphmillError, match="diverged"):
+        train(TABLES, **settings(max_steps=1, checkpoint_seconds=0))
+    assert not list(Path().rglob("*.safetensors"))
+
+
+def test_sampled_validation_reads_through_the_cache(gpu, on_cpu, monkeypatch):
+    monkeypatch.setattr(evaluation, "_CHEAP_EDGES", 0)
+    monkeypatch.setattr(evaluation, "_FANOUT", 2)
+    chosen = settings(max_steps=1) | {"resources": {"graph_gb_per_gpu": 6e-6}}
+    actual, expected = train(TABLES, **chosen), on_cpu(train, TABLES, **chosen)
+    assert actual.epochs[0]["val"]["loss"] != pytest.approx(actual.metrics["val"]["loss"], rel=1e-3)
+    assert actual.epochs[0]["val"] == pytest.approx(expected.epochs[0]["val"], rel=1e-3)
+
+
+@pytest.mark.parametrize(("free", "nodes"), [(10**6, None), (10**6, ["n3", "n40"]), (0, None)])
+def test_predictions_and_embeddings_are_the_cpus(gpu, on_cpu, free, nodes, monkeypatch):
+    model = gm.load_model(on_cpu(train, TABLES, **settings("gat")).model)
+    monkeypatch.setattr(type(gpu), "free_bytes", lambda self: free)
+    monkeypatch.setattr(inference, "_CHUNK_EDGES", 300)
+    for score, column in ((model.predict, "score_class 1"), (model.embed, "embedding")):
+        actual, expected = score(nodes=nodes), on_cpu(score, nodes=nodes)
+        assert actual["id"] == expected["id"]
+        np.testing.assert_allclose(actual[column].to_pylist(), expected[column].to_pylist(), atol=1e-4)
+    assert all(parameter.is_cpu for parameter in model.network.parameters())
+
+
+def test_running_out_of_memory_names_the_settings_to_lower(gpu, monkeypatch):
+    def fail(*arguments):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    monkeypatch.setattr(loop._Training, "loss", fail)
+    with pytest.raises(gm.GraphmillError, match=r"ran out of memory.*sampler\.batch_size.*graph_gb_per_gpu"):
+        train(TABLES, **settings())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="only CUDA can report a wait")
+@pytest.mark.parametrize("model", MODELS)
+def test_a_step_never_waits_for_the_device(gpu, model, monkeypatch):
+    step, modes = loop._Training.step, iter(["default", "error", "error"])  # recording the first step waits
+
+    def strict(training, batch):
+        torch.cuda.set_sync_debug_mode(next(modes))
+        try:
+            return step(training, batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(loop._Training, "step", strict)
+    assert train(TABLES, **settings(model)).epochs[0]["steps"] == 3

@@ -1,0 +1,64 @@
+"""A stand-in for `runtime.Gpu`: host memory, Triton's interpreter, and a tape in place of a CUDA graph."""
+
+from functools import partial
+from unittest.mock import patch
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves
+from triton.runtime.interpreter import InterpretedFunction
+
+
+class SimulatedGpu:
+    device, name = torch.device("cpu"), "Simulated GPU"
+
+    def free_bytes(self):
+        return 2**34
+
+    def pinned(self, like, *shape):
+        return like.new_empty(shape)
+
+    def upload(self, tensor):
+        return tensor.clone()
+
+    def mark(self):
+        return lambda: None
+
+    def on_second_stream(self, make):
+        return make()
+
+    def capture(self, function):
+        """Like a CUDA graph, the replay repeats the same calls on the same memory, and nothing else."""
+        function()
+        tape, run = _Tape(), InterpretedFunction.run
+
+        def launch(*arguments, **options):
+            tape.calls.append((partial(run, *arguments, **options), None))
+            with _disable_current_modes():
+                run(*arguments, **options)
+
+        with tape, patch.object(InterpretedFunction, "run", launch):
+            result = function()
+        return tape.replay, result
+
+
+class _Tape(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        assert not {torch.Tag.data_dependent_output, torch.Tag.nondeterministic_seeded} & set(operation.tags)
+        call = partial(operation, *arguments, **options or {})
+        result = call()
+        if not operation.is_view:
+            self.calls.append((call, result))
+        return result
+
+    @torch.no_grad()
+    def replay(self):
+        for call, recorded in self.calls:
+            for old, new in zip(tree_leaves(recorded), tree_leaves(call()), strict=True):
+                if old is not new:
+                    assert old.shape == new.shape
+                    old.copy_(new)

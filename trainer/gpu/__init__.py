@@ -1,0 +1,1 @@
+"""Training and inference on a GPU. Every call that needs real hardware is in `runtime`."""
