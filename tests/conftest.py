@@ -41,8 +41,9 @@ def gpu(monkeypatch):
 
     monkeypatch.setattr("graphmill.common.devices.gpu_count", lambda: 1)
     if not HAS_GPU:
-        from simulated_gpu import SimulatedGpu
+        from simulated_gpu import SimulatedGpu, speed_up_interpreter
 
+        speed_up_interpreter(monkeypatch)
         monkeypatch.setattr(runtime, "Gpu", SimulatedGpu)
         monkeypatch.setattr("graphmill.trainer.ops.backend.is_on_gpu", lambda tensor: True)
     return runtime.Gpu()

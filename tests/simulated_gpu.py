@@ -42,6 +42,24 @@ class SimulatedGpu:
         return tape.replay, result
 
 
+def speed_up_interpreter(monkeypatch):
+    """The interpreter sets up `triton.language` on every call of a helper. Once in each launch is enough."""
+    run, call, ready = InterpretedFunction.run, InterpretedFunction.__call__, set()
+
+    def run_afresh(*arguments, **options):
+        ready.clear()
+        return run(*arguments, **options)
+
+    def call_directly(helper, *arguments, **options):
+        if helper.fn.__module__ in ready:
+            return helper.rewrite()(*arguments, **options)
+        ready.add(helper.fn.__module__)
+        return call(helper, *arguments, **options)
+
+    monkeypatch.setattr(InterpretedFunction, "run", run_afresh)
+    monkeypatch.setattr(InterpretedFunction, "__call__", call_directly)
+
+
 class _Tape(TorchDispatchMode):
     def __init__(self):
         super().__init__()

@@ -15,7 +15,7 @@ import graphmill as gm
 from benchmarks import workload
 from benchmarks.peers import harness
 from graphmill.samplers import Batch, Block, Neighbor, Share
-from graphmill.samplers.cuda import DeviceNeighbor, map_tensors
+from graphmill.samplers.cuda import DeviceNeighbor, map_tensors, uncached
 from graphmill.trainer.features import shared
 from graphmill.trainer.gpu import runtime
 from graphmill.trainer.gpu.replay import Replay
@@ -53,9 +53,8 @@ def step_seconds(graph: gm.Graph, model: str, dtype: torch.dtype) -> tuple[float
     ours, keys = settings.build(workload.FEATURES, workload.CLASSES).to(gpu.device), upload(draw_keys())
 
     def our_step(batch: Batch) -> None:
-        blocks = map_tensors(lambda tensor: tensor, batch.blocks)  # fresh, with nothing cached from last time
         with dropout_keys_from(keys):
-            _backward(ours, ours(features, blocks))
+            _backward(ours, ours(features, uncached(batch.blocks)))
 
     theirs = _PygStack(model).to(gpu.device)
 

@@ -4,8 +4,8 @@ Each array is as long as it could possibly need to be. It starts with exactly wh
 the same key, and the rest is `PADDING`: a node with no edges, whose row reads as zeros.
 """
 
-from graphmill.samplers.cuda.blocks import DeviceBlock, map_tensors, tensors_in
+from graphmill.samplers.cuda.blocks import DeviceBlock, map_tensors, tensors_in, uncached
 from graphmill.samplers.cuda.kernels import PADDING
 from graphmill.samplers.cuda.neighbor import DeviceNeighbor, Request
 
-__all__ = ["PADDING", "DeviceBlock", "DeviceNeighbor", "Request", "map_tensors", "tensors_in"]
+__all__ = ["PADDING", "DeviceBlock", "DeviceNeighbor", "Request", "map_tensors", "tensors_in", "uncached"]

@@ -40,6 +40,11 @@ def map_tensors(function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
     return _rebuild(function, tree, {})
 
 
+def uncached(tree: Tree) -> Tree:
+    """Return the same tensors in new blocks, which have none of their cached properties yet."""
+    return map_tensors(lambda tensor: tensor, tree)
+
+
 def tensors_in(tree: object) -> list[Tensor]:
     found: list[Tensor] = []
 

@@ -20,7 +20,7 @@ def test_every_kernel_compiles_and_the_step_reads_nothing_back(architecture, pre
     assert len(kernels) >= 11
 
 
-def test_the_cpu_path_does_not_import_triton():
+def test_the_cpu_path_imports_no_gpu_code():
     program = (
         "import sys, graphs, graphmill as gm\n"
         "result = graphs.train(graphs.communities(), train={'epochs': 1})\n"

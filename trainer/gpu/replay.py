@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from graphmill.samplers.cuda import map_tensors, tensors_in
+from graphmill.samplers.cuda import map_tensors, tensors_in, uncached
 from graphmill.trainer.gpu.runtime import Gpu
 
 
@@ -18,7 +18,8 @@ class Replay:
     def __init__(self, gpu: Gpu, function: Callable[..., Any], *example: Any) -> None:
         inputs = map_tensors(torch.clone, example)
         self._inputs = tensors_in(inputs)
-        self._replay, self._result = gpu.capture(lambda: function(*inputs))
+        # A block would remember its other forms from the warm-up, and the recording would leave them out.
+        self._replay, self._result = gpu.capture(lambda: function(*uncached(inputs)))
 
     def __call__(self, *inputs: Any) -> Any:
         for recorded, tensor in zip(self._inputs, tensors_in(inputs), strict=True):
