@@ -6,18 +6,17 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 TILE = 2048  # values that a program holds at once: 16 for each thread of 4 warps
 
 _lock = threading.Lock()  # a first launch compiles, and the interpreter keeps its state in globals
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **constants: Any) -> None:
+def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
     """Queue `kernel` on the current stream of its first argument's device."""
     if programs:
-        with _lock, torch.cuda.device_of(first):
-            kernel[(programs,)](first, *arguments, **constants)
+        with _lock, torch.cuda.device_of(arguments[0]):
+            kernel[(programs,)](*arguments, **constants)
 
 
 def rows_per_tile(values_per_row: int) -> int:
