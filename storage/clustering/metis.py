@@ -1,7 +1,6 @@
 """Partitioning by METIS, kept from the inputs that it cannot take."""
 
 import numpy as np
-import pymetis
 
 from graphmill.common.keys import derive
 from graphmill.storage.clustering.level import Level, even_limits
@@ -10,6 +9,8 @@ from graphmill.storage.clustering.multilevel import contract, rebalance
 
 def partition(level: Level, parts: int, seed: int) -> np.ndarray:
     """Return each node's part."""
+    import pymetis  # here, so that the default partitioner works without it
+
     nodes = len(level.sizes)
     # METIS crashes on self-loops and repeated edges. Groups of one node drop those, and weigh these.
     simple = contract(level, np.arange(nodes, dtype=np.int32))

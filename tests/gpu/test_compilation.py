@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.triton
 
-
+@pytest.mark.triton
 @pytest.mark.parametrize(("architecture", "precision"), [("80", "float32"), ("90", "bfloat16")])
 def test_every_kernel_compiles_and_the_step_reads_nothing_back(architecture, precision):
+    pytest.importorskip("triton")
     sources = "".join(path.read_text() for path in Path(__file__).parents[2].glob("[st]*/**/cuda/*.py"))
     kernels = set(re.findall(r"\blaunch\(\s*(_\w+)", sources))
     script = [sys.executable, Path(__file__).with_name("compile_step.py"), architecture, precision]
