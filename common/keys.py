@@ -35,6 +35,12 @@ def below(bits: np.uint64, bound: int) -> np.int64:
 
 
 @inline
+def uniform(bits: np.uint64) -> float:
+    """Map random bits to [0, 1)."""
+    return float(np.int64(bits >> np.uint64(11))) / 2.0**53
+
+
+@inline
 def draw32(key: int, counter: int) -> np.uint32:
     """Return 32 random bits, by 32-bit steps only, so that a loop over `counter` vectorises."""
     bits = np.uint32(np.uint32(key) + np.uint32(counter))

@@ -1,6 +1,6 @@
 """The base of every section of a job: frozen plain data, whose faults read as advice."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -70,7 +70,7 @@ def _describe(fault: ErrorDetails) -> str:
     return f"{place}: {problem}" if place else problem
 
 
-def section_of_type(kinds: list[type[Section]]) -> Any:
+def section_of_type(kinds: Sequence[type[Section]]) -> Any:
     """Return a validator that builds whichever of `kinds` a mapping's `type` names, by default the first."""
     by_name = {kind.model_fields["type"].default: kind for kind in kinds}
 

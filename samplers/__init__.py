@@ -2,6 +2,44 @@
 
 from graphmill.samplers.base import Sampler, Share
 from graphmill.samplers.batch import Batch, Block
-from graphmill.samplers.neighbor import Neighbor
+from graphmill.samplers.cluster import Cluster
+from graphmill.samplers.grown import Bfs, Hybrid, Neighborhood, RandomWalk
+from graphmill.samplers.layered import Full, Labor, Neighbor
+from graphmill.samplers.saint import SaintEdge, SaintFrontier, SaintNode, SaintWalk
+from graphmill.samplers.subgraph import Subgraph
 
-__all__ = ["Batch", "Block", "Neighbor", "Sampler", "Share"]
+__all__ = [
+    "SAMPLERS",
+    "Batch",
+    "Bfs",
+    "Block",
+    "Cluster",
+    "Full",
+    "Hybrid",
+    "Labor",
+    "Neighbor",
+    "Neighborhood",
+    "RandomWalk",
+    "SaintEdge",
+    "SaintFrontier",
+    "SaintNode",
+    "SaintWalk",
+    "Sampler",
+    "Share",
+    "Subgraph",
+]
+
+SAMPLERS: list[type[Sampler]] = [
+    Neighbor,
+    Labor,
+    Neighborhood,
+    RandomWalk,
+    Hybrid,
+    Bfs,
+    SaintNode,
+    SaintEdge,
+    SaintWalk,
+    SaintFrontier,
+    Cluster,
+    Full,
+]

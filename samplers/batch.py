@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +22,20 @@ class Block:
     sources: Tensor  # int32 [edges]
     selves: Tensor  # int32 [num_dst]
     num_src: int
+    weights: Tensor | None = None  # float32 [edges]: the sum under these stands for the sources' mean
+
+    @classmethod
+    def of(
+        cls,
+        offsets: np.ndarray,
+        sources: np.ndarray,
+        selves: np.ndarray,
+        num_src: int,
+        weights: np.ndarray | None = None,
+    ) -> "Block":
+        """Wrap arrays, with no copy."""
+        tensors = torch.from_numpy(offsets), torch.from_numpy(sources), torch.from_numpy(selves)
+        return cls(*tensors, num_src, None if weights is None else torch.from_numpy(weights))
 
     @property
     def num_dst(self) -> int:
@@ -46,7 +61,10 @@ class Block:
     def with_self_loops(self) -> "Block":
         """This block with one more edge at the start of each row, from the destination itself."""
         offsets = self.offsets + torch.arange(self.num_dst + 1, device=self.offsets.device)
-        return replace(self, offsets=offsets, sources=self._insert_selves(self.sources, self.selves))
+        sources, weights = self._insert_selves(self.sources, self.selves), self.weights
+        if weights is not None:
+            weights = self._insert_selves(weights, weights.new_ones(self.num_dst))
+        return replace(self, offsets=offsets, sources=sources, weights=weights)
 
     @cached_property
     def beside_selves(self) -> "Block":

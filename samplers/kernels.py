@@ -18,7 +18,7 @@ def pick(
     Return the offsets of the choice, and the chosen positions. A row's choice depends only on the
     key and the row, and not on which other rows are asked for.
     """
-    picked_offsets = _count_picks(offsets, rows, fanout)
+    picked_offsets = count_picks(offsets, rows, fanout)
     positions = np.empty(picked_offsets[-1], np.int64)
     in_slices(_pick, len(rows), 4 * len(positions), offsets, rows, key, picked_offsets, positions)
     return picked_offsets, positions
@@ -32,7 +32,7 @@ def fetch(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _count_picks(offsets: np.ndarray, rows: np.ndarray, fanout: int) -> np.ndarray:
+def count_picks(offsets: np.ndarray, rows: np.ndarray, fanout: int) -> np.ndarray:
     picked_offsets = np.zeros(len(rows) + 1, np.int64)
     for i, row in enumerate(rows):
         prefetch(offsets, rows[min(i + _AHEAD, len(rows) - 1)])
@@ -81,29 +81,100 @@ def _fetch(start: int, stop: int, values: np.ndarray, positions: np.ndarray, fet
         fetched[i] = values[positions[i]]
 
 
-@kernel
 def relabel(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct nodes in order of first appearance, and each node's place among them.
 
-    `bound` exceeds every node. The table is indexed directly if it is then small enough, and hashed
-    otherwise, so the cost follows the batch and not the graph.
+    `bound` exceeds every node.
     """
-    direct = bound <= 8 * len(nodes)
-    table = np.zeros(bound if direct else 3 * len(nodes) + 1, np.int32)  # a place, plus one
+    return _number(nodes, bound)[:2]
+
+
+@kernel
+def _number(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The table is indexed directly if that is small enough, else hashed: its cost follows the batch."""
+    table = np.zeros(bound if bound <= 8 * len(nodes) else 3 * len(nodes) + 1, np.int32)  # a place, plus one
     distinct, places = np.empty(len(nodes) + 1, np.int32), np.empty(len(nodes), np.int32)
     count = 0
     for i, node in enumerate(nodes):
-        later = nodes[min(i + _AHEAD, len(nodes) - 1)]
-        prefetch(table, later if direct else below(draw(0, later), len(table)))
-        slot = node if direct else below(draw(0, node), len(table))
-        while not direct and table[slot] and distinct[table[slot] - 1] != node:
-            slot = (slot + 1) % len(table)
+        prefetch(table, _home(table, bound, nodes[min(i + _AHEAD, len(nodes) - 1)]))
+        slot = _slot(table, bound, distinct, node)
         is_new = table[slot] == 0
         distinct[count] = node  # kept only if new, which saves a branch
         count += is_new
         table[slot] += is_new * count
         places[i] = table[slot] - 1
-    return distinct[:count], places
+    return distinct[:count], places, table
+
+
+@inline
+def _home(table: np.ndarray, bound: int, node: int) -> int:
+    return node if len(table) == bound else int(below(draw(0, node), len(table)))
+
+
+@inline
+def _slot(table: np.ndarray, bound: int, distinct: np.ndarray, node: int) -> int:
+    slot = _home(table, bound, node)
+    while len(table) != bound and table[slot] and distinct[table[slot] - 1] != node:
+        slot = slot + 1 if slot + 1 < len(table) else 0
+    return slot
+
+
+def induce(offsets: np.ndarray, neighbours: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the edges among some distinct nodes: offsets, sources as places in `nodes`, and positions."""
+    table, sieve = _number(nodes, len(offsets) - 1)[2], _sieve(nodes)
+    scanned = count_picks(offsets, nodes, ALL)
+    arguments = offsets, neighbours, nodes, table, sieve, scanned
+    parts = in_slices(_induce, len(nodes), 2 * int(scanned[-1]), *arguments)
+    counts, sources, positions = map(np.concatenate, zip(*parts, strict=True))
+    return np.concatenate([[0], np.cumsum(counts)]), sources, positions
+
+
+@kernel
+def _sieve(nodes: np.ndarray) -> np.ndarray:
+    """Return a bit for each node, at its number modulo a size that stays in the cache."""
+    words = 1
+    while words < len(nodes):
+        words *= 2
+    sieve = np.zeros(words, np.int64)
+    for node in nodes:
+        sieve[(node >> 6) & (words - 1)] |= 1 << (node & 63)
+    return sieve
+
+
+@kernel
+def _induce(
+    start: int,
+    stop: int,
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    nodes: np.ndarray,
+    table: np.ndarray,
+    sieve: np.ndarray,
+    scanned: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Most neighbours are outside. The sieve drops them with no branch, and the table settles the rest."""
+    room = scanned[stop] - scanned[start] + 1
+    counts, sources, positions = (
+        np.empty(stop - start, np.int64),
+        np.empty(room, np.int32),
+        np.empty(room, np.int64),
+    )
+    kept, mask = 0, len(sieve) - 1
+    for i in range(start, stop):
+        prefetch(offsets, nodes[min(i + _AHEAD, stop - 1)])
+        for line in range(4):
+            prefetch(neighbours, offsets[nodes[min(i + 4, stop - 1)]] + 16 * line)
+        first = offsets[nodes[i]]
+        row, before, sieved = neighbours[first : offsets[nodes[i] + 1]], kept, np.uint64(kept)
+        for j in range(len(row)):
+            positions[sieved] = j
+            sieved += np.uint64((sieve[np.uint64((row[j] >> 6) & mask)] >> (row[j] & 63)) & 1)
+        for j in positions[before : np.int64(sieved)]:
+            place = table[_slot(table, len(offsets) - 1, nodes, row[j])]
+            sources[kept], positions[kept] = place - 1, first + j
+            kept += place > 0
+        counts[i - start] = kept - before
+    return counts, sources[:kept], positions[:kept]
 
 
 @kernel

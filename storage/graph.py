@@ -14,14 +14,14 @@ from graphmill.common.files import local_path
 from graphmill.storage.ids import IdIndex, as_ids
 from graphmill.storage.manifest import Manifest, versions
 from graphmill.storage.partitions import read_partitions, verified
-from graphmill.storage.topology import build_topology
+from graphmill.storage.topology import Topology
 from graphmill.storage.working_copy import derived, map_arrays, map_table, new_arrays
 
 
 class Graph:
     """Nodes are numbered from 0. Node v's in-neighbours are `neighbours[offsets[v] : offsets[v + 1]]`."""
 
-    def __init__(self, path: Path, version: int) -> None:
+    def __init__(self, path: Path, version: int, hidden: np.ndarray | None = None) -> None:
         self.path, self.version = path.absolute(), version
         self.manifest = manifest = Manifest.read(path, version)
         if len(manifest.tables) > 2 or manifest.parent is not None:
@@ -30,6 +30,7 @@ class Graph:
             )
         self.node_type, self.relation = manifest.node_types[0], manifest.relations[0]
         self.num_nodes, self.num_edges = self.node_type.count, self.relation.count
+        self.topology, self._hidden = Topology(self.path, self.relation, self.num_nodes, hidden), hidden
 
     def __str__(self) -> str:
         return f"{self.path}@{self.version}"
@@ -38,15 +39,24 @@ class Graph:
         return f"<Graph {self}: {self.num_nodes:,} nodes, {self.num_edges:,} edges>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self.path, self.version)  # by reference: the receiver maps its own copy
+        return Graph, (self.path, self.version, self._hidden)  # by reference: the receiver maps its own copy
+
+    def without(self, nodes: np.ndarray) -> "Graph":
+        """Return this graph less the edges of some nodes, which keep their numbers and columns."""
+        return Graph(self.path, self.version, np.unique(nodes))
+
+    @cached_property
+    def whole(self) -> "Graph":
+        """This graph with nothing hidden."""
+        return self if self._hidden is None else Graph(self.path, self.version)
 
     @property
     def offsets(self) -> np.ndarray:
-        return self._topology[0]
+        return self.topology.csc[0]
 
     @property
     def neighbours(self) -> np.ndarray:
-        return self._topology[1]
+        return self.topology.csc[1]
 
     @cached_property
     def ids(self) -> pa.ChunkedArray:
@@ -102,7 +112,7 @@ class Graph:
 
     def build_working_copy(self) -> None:
         """Derive now what training reads, which would otherwise wait for its first use."""
-        _ = self._topology
+        _ = self.topology.csc
         for name in self.node_type.features:
             if pa.types.is_fixed_size_list(self.column_type(name)):
                 self.matrix(name)
@@ -144,14 +154,6 @@ class Graph:
     @cached_property
     def _index(self) -> IdIndex:
         return IdIndex(self.ids)
-
-    @cached_property
-    def _topology(self) -> list[np.ndarray]:
-        relation, nodes = self.relation, self.num_nodes
-        inputs = [nodes, relation.directed, *(partition.checksum for partition in relation.partitions)]
-        return map_arrays(
-            derived("topology", inputs, lambda path: build_topology(path, self.path, relation, nodes))
-        )
 
 
 def open_graph(reference: str | Path) -> Graph:

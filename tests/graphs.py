@@ -44,8 +44,10 @@ def imported(tables, **settings):
     return gm.import_graph(tables | settings, tempfile.mkdtemp(dir="."))
 
 
-def from_edges(nodes, src, dst, **settings):
+def from_edges(nodes, src, dst, weights=None, **settings):
     edges = pa.table({"src": pa.array(src, pa.int64()), "dst": pa.array(dst, pa.int64())})
+    if weights is not None:
+        edges = {"table": edges.append_column("w", pa.array(weights)), "weight": "w"}
     return imported({"nodes": pa.table({"id": np.arange(nodes)}), "edges": edges}, **settings)
 
 
@@ -54,6 +56,15 @@ def edge_list(graph):
     ids = graph.ids.to_pylist()
     destinations = np.repeat(np.arange(graph.num_nodes), np.diff(graph.offsets))
     return sorted((ids[u], ids[v]) for u, v in zip(graph.neighbours, destinations, strict=True))
+
+
+def global_edges(batch):
+    """Yield each block as {destination: sources} in node numbers, from the inputs to the seeds."""
+    nodes = np.arange(batch.blocks[0].num_src)
+    for block in batch.blocks:
+        rows = np.split(nodes[block.sources.numpy()], block.offsets[1:-1].numpy())
+        nodes = nodes[block.selves.numpy()]
+        yield {int(node): row.tolist() for node, row in zip(nodes, rows, strict=True)}
 
 
 def job(data, **sections):

@@ -47,5 +47,5 @@ class Evaluation:
             return
         for first in range(0, len(self._nodes), self._sampler.batch_size):
             nodes = self._nodes[first : first + self._sampler.batch_size]
-            features, batch = self._site.load(self._sampler.sample(self._problem.graph, nodes, key=0))
+            features, batch = self._site.load(self._sampler.sample(self._problem.graph.whole, nodes, key=0))
             yield nodes, network(features, batch.blocks).float()

@@ -13,7 +13,7 @@ from torch import Tensor
 from graphmill.common.files import cache_folder, map_for_writing
 from graphmill.samplers import Block
 from graphmill.samplers.kernels import fetch
-from graphmill.samplers.neighbor import neighbour_block
+from graphmill.samplers.layered import neighbour_block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.models import Layer, Stack

@@ -12,6 +12,7 @@ from torch import Tensor
 from graphmill.common.errors import InputError, suggest
 from graphmill.common.keys import derive
 from graphmill.samplers import Batch, Block, Sampler
+from graphmill.samplers.base import DEFAULT_LAYERS
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.features import Encoder
@@ -36,16 +37,19 @@ class Loader:
         shuffle: bool = True,
         seed: int = 0,
     ) -> None:
-        self.graph, self.sampler, self.shuffle, self.seed = graph, sampler, shuffle, seed
+        self.graph, self.shuffle, self.seed = graph, shuffle, seed
         self.epoch = 0
         self._task = NodeClassification.model_validate(task or {})
         self._is_labelled = task is not None or self._task.label in graph.node_type.columns
         if split not in Splits._fields:
             raise InputError(f"There is no split {split!r}. {suggest(split, Splits._fields)}")
         self.seeds = getattr(self._splits, split) if seeds is None else graph.find(seeds)
+        if sampler.inductive and split == "train":
+            self.graph = graph.without(self._task.held_out(graph))
+        self.sampler = sampler.resolved(self.graph, self.seeds, sampler.fixed_layers or DEFAULT_LAYERS)
 
     def __len__(self) -> int:
-        return self.sampler.steps(len(self.seeds))
+        return self.sampler.steps(self.graph, self.seeds)
 
     def __iter__(self) -> Iterator["LoadedBatch"]:
         self.epoch += 1
@@ -114,6 +118,11 @@ class LoadedBatch:
     def ids(self) -> pa.ChunkedArray:
         """The user's id of each output row."""
         return self._loader.graph.ids.take(self.nodes.numpy())
+
+    @property
+    def loss_weight(self) -> float | Tensor:
+        """What to multiply each row's loss by before summing. GraphSAINT's differ from row to row."""
+        return self.indices.loss_weight
 
     @cached_property
     def x(self) -> ops.Rows:

@@ -58,7 +58,7 @@ class _Training:
             team.note(note)
         self.settings = settings = problem.recipe.train
         self.targets = problem.task.targets(problem.graph).to(site.device)
-        self.steps_per_epoch = problem.recipe.sampler.steps(len(problem.splits.train))
+        self.steps_per_epoch = problem.recipe.sampler.steps(problem.graph, problem.splits.train)
         assert settings.epochs and settings.patience and settings.lr, "the defaults are chosen first"
         self.patience, self.total_steps = settings.patience, self.steps_per_epoch * settings.epochs
         self.total_steps = min(self.total_steps, settings.max_steps or self.total_steps)

@@ -12,7 +12,7 @@ from graphmill.trainer.tasks import Classes, Splits
 class Problem:
     """Small enough to send to workers: the graph travels by reference."""
 
-    graph: Graph
+    graph: Graph  # as training sees it; evaluation sees `graph.whole`
     recipe: Recipe
     splits: Splits
     task: Classes
@@ -22,7 +22,11 @@ class Problem:
     def prepare(cls, graph: Graph, recipe: Recipe) -> "Problem":
         splits = recipe.task.splits(graph)
         task = recipe.task.fit(graph, splits)
-        return cls(graph, recipe.resolved(len(splits.train)), splits, task, Encoder.fit(graph, splits.train))
+        if recipe.sampler.inductive:
+            graph = graph.without(recipe.task.held_out(graph))
+        return cls(
+            graph, recipe.resolved(graph, splits.train), splits, task, Encoder.fit(graph, splits.train)
+        )
 
     def notes(self) -> list[str]:
         """Say what was found and what was chosen."""

@@ -2,10 +2,13 @@
 
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, SerializeAsAny
 
+from graphmill.common.errors import InputError
 from graphmill.common.section import Section, section_of_type
-from graphmill.samplers import Neighbor, Sampler
+from graphmill.samplers import SAMPLERS, Neighbor, Sampler
+from graphmill.storage.graph import Graph
 from graphmill.trainer.models import Architecture, Gat, Sage
 from graphmill.trainer.tasks import NodeClassification
 
@@ -35,22 +38,27 @@ AnyArchitecture = Annotated[SerializeAsAny[Architecture], BeforeValidator(sectio
 
 class Recipe(Section):
     task: Annotated[NodeClassification, BeforeValidator(section_of_type([NodeClassification]))]
-    sampler: Annotated[SerializeAsAny[Sampler], BeforeValidator(section_of_type([Neighbor]))] = Neighbor()
+    sampler: Annotated[SerializeAsAny[Sampler], BeforeValidator(section_of_type(SAMPLERS))] = Neighbor()
     model: AnyArchitecture = Sage()
     train: Train = Train()
 
-    def resolved(self, seeds: int) -> Self:
-        """Return this with every default chosen, for a training set of this size.
+    def resolved(self, graph: Graph, seeds: np.ndarray) -> Self:
+        """Return this with every default chosen, for these training nodes.
 
         Few labels call for a small, regularised model. Schedules are thought of in steps, since
         an epoch is one step on a small set and thousands on a large one.
         """
-        many = seeds >= _MANY_LABELS
-        layers = len(getattr(self.sampler, "fanout", None) or ()) or (3 if many else 2)
+        many, fixed = len(seeds) >= _MANY_LABELS, self.sampler.fixed_layers
+        layers = self.model.layers or fixed or (3 if many else 2)
+        if layers != (fixed or layers):
+            raise InputError(
+                f"The sampler's fanout or layers make {fixed} hops, but model.layers is {layers}. "
+                "Give one hop for each layer, or leave one of the two out."
+            )
         heads = getattr(self.model, "heads", 1)
         model = self.model.with_defaults(layers=layers, hidden=heads * -(-(256 if many else 128) // heads))
-        sampler = self.sampler.for_layers(model.layers or layers, seeds)
-        steps = sampler.steps(seeds)
+        sampler = self.sampler.resolved(graph, seeds, layers)
+        steps = sampler.steps(graph, seeds)
         train = self.train.with_defaults(
             epochs=min(300, max(10, 1000 // steps)),
             patience=min(50, max(3, 125 // steps)),

@@ -51,7 +51,7 @@ class Site:
         return self.features, batch
 
     def inference(self, nodes: np.ndarray | None, depth: int, memory: int = DEFAULT_MEMORY) -> Inference:
-        return Inference(self.graph, nodes, depth, memory)
+        return Inference(self.graph.whole, nodes, depth, memory)
 
 
 def open_site(

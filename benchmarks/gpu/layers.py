@@ -34,7 +34,7 @@ def step_seconds(graph: gm.Graph, model: str, dtype: torch.dtype) -> tuple[float
     features = copy_to(gpu, shared(graph.matrix("features")), dtype)
     sampler = Neighbor(fanout=workload.FANOUT, batch_size=workload.BATCH_SIZE)
     steps = list(
-        islice(sampler.schedule(np.arange(graph.num_nodes), 0, share=Share(), first_step=0), BATCHES)
+        islice(sampler.schedule(graph, np.arange(graph.num_nodes), 0, share=Share(), first_step=0), BATCHES)
     )
     exact = [upload(sampler.sample(graph, step.seeds, step.key)) for step in steps]
     topology = (copy_to(gpu, array, array.dtype) for array in map(shared, (graph.offsets, graph.neighbours)))

@@ -1,8 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from graphs import communities, train, write_job
+from graphs import communities, from_edges, train, write_job
 
 import graphmill as gm
 
@@ -49,13 +50,18 @@ def test_a_fault_is_named(text, overrides, message):
 
 
 def test_defaults_follow_the_training_set_and_each_other():
-    few, many = (load(JOB).resolved(seeds) for seeds in (140, 200_000))
+    graph = from_edges(200_000, [], [], clusters=1)
+
+    def resolved(seeds, *overrides):
+        return load(JOB, *overrides).resolved(graph, np.arange(seeds))
+
+    few, many = resolved(140), resolved(200_000)
     assert (few.model.layers, len(few.sampler.fanout), few.train.epochs) == (2, 2, 300)
     assert (many.model.layers, many.sampler.fanout, many.train.epochs) == (3, [15, 10, 5], 10)
-    assert load(JOB, "sampler.fanout=[4]").resolved(140).model.layers == 1
-    assert load(JOB, "model.type=gat", "model.heads=3").resolved(140).model.hidden % 3 == 0
-    with pytest.raises(gm.InputError, match=r"1 entries, but model\.layers is 3"):
-        load(JOB, "sampler.fanout=[4]", "model.layers=3").resolved(140)
+    assert resolved(140, "sampler.fanout=[4]").model.layers == 1
+    assert resolved(140, "model.type=gat", "model.heads=3").model.hidden % 3 == 0
+    with pytest.raises(gm.InputError, match=r"1 hops, but model\.layers is 3"):
+        resolved(140, "sampler.fanout=[4]", "model.layers=3")
 
 
 def test_tables_are_imported_again_only_when_they_change():

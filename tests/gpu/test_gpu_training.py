@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from graphs import communities, job, train, weights
+from graphs import communities, job, train, weights, with_column
 
 import graphmill as gm
 from graphmill.common import devices
 from graphmill.deploy.workspace import Workspace
+from graphmill.samplers import SAMPLERS
 from graphmill.trainer import evaluation, inference, loop
 
 pytest.importorskip("triton")
@@ -18,6 +19,7 @@ from graphmill.trainer.gpu.site import GpuSite
 pytestmark = pytest.mark.triton
 
 TABLES = communities(90, width=40, degree=3)
+DIAGONAL = {"type": "cluster", "diagonal": 1}
 MODELS = {
     "sage": {"type": "sage", "hidden": 8, "input_dropout": 0.2},
     "gat": {
@@ -76,6 +78,17 @@ def test_every_placement_trains_the_cpus_model(
     assert losses(actual) == pytest.approx(losses(expected), rel=1e-4)
     torch.testing.assert_close(weights(actual), weights(expected), atol=1e-3, rtol=0)
     assert actual.metrics["test"] == pytest.approx(expected.metrics["test"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "sampler", [*({"type": kind.model_fields["type"].default} for kind in SAMPLERS[1:]), DIAGONAL], ids=str
+)
+def test_every_other_sampler_feeds_the_gpu(gpu, on_cpu, sampler):
+    chosen = settings(max_steps=2) | {"sampler": sampler | {"batch_size": 20}}
+    tables = with_column(TABLES, "split", ["train"] * 40 + [None] * 50)  # evaluation is the same for all
+    actual, expected = train(tables, **chosen), on_cpu(train, tables, **chosen)
+    assert losses(actual) == pytest.approx(losses(expected), rel=1e-4)
+    torch.testing.assert_close(weights(actual), weights(expected), atol=1e-3, rtol=0)
 
 
 def test_bfloat16_follows_float32_and_keeps_float32_weights(gpu, on_cpu):

@@ -56,12 +56,12 @@ def test_isolated_nodes_and_hubs_are_sampled_alike(gpu, spokes):
 
 
 def test_workers_requests_keep_one_shape_and_count_each_seed_once():
-    settings, seeds = Neighbor(fanout=[2], batch_size=10), np.arange(21)
+    graph, settings, seeds = from_edges(30, [], []), Neighbor(fanout=[2], batch_size=10), np.arange(21)
     sampler = DeviceNeighbor(settings, torch.zeros(31, dtype=torch.int64), torch.zeros(0, dtype=torch.int32))
     requests = [
         sampler.request(step, share)
         for share in (Share(rank, 4) for rank in range(4))
-        for step in settings.schedule(seeds, 0, share=share, first_step=0)
+        for step in settings.schedule(graph, seeds, 0, share=share, first_step=0)
     ]
     assert {request.seeds.shape for request in requests} == {(3,)}
     assert sorted(torch.cat([request.seeds[request.weights > 0] for request in requests])) == list(seeds)

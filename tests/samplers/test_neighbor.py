@@ -4,21 +4,12 @@ from itertools import combinations
 import numpy as np
 import pytest
 import torch
-from graphs import communities, from_edges, imported
+from graphs import communities, from_edges, global_edges, imported
 from scipy.stats import chisquare
 
 import graphmill as gm
 from graphmill.common.threads import limit_threads
 from graphmill.samplers import Neighbor, Share, kernels
-
-
-def global_edges(batch):
-    """Yield each block as {destination: sources} in node numbers, from the inputs to the seeds."""
-    nodes = np.arange(batch.blocks[0].num_src)
-    for block in batch.blocks:
-        rows = np.split(nodes[block.sources.numpy()], block.offsets[1:-1].numpy())
-        nodes = nodes[block.selves.numpy()]
-        yield {int(node): row.tolist() for node, row in zip(nodes, rows, strict=True)}
 
 
 @pytest.mark.parametrize("fanout", [[1], [3, 2], [4, -1, 2], [1000]])

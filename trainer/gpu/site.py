@@ -76,7 +76,7 @@ class GpuSite(Site):
             return self._feed(
                 lambda batch: self._with_rows(self._upload(batch)), super().epoch(seeds, key, first_step)
             )
-        steps = self.sampler.schedule(seeds, key, share=self.share, first_step=first_step)
+        steps = self.sampler.schedule(self.graph, seeds, key, share=self.share, first_step=first_step)
         requests = (neighbor.request(step, self.share) for step in steps)
         if isinstance(self.features, Tensor):
             return map(self._upload, requests)
@@ -104,7 +104,7 @@ class GpuSite(Site):
         return self._inputs(self._with_rows(self._upload(batch)))
 
     def inference(self, nodes: np.ndarray | None, depth: int, memory: int = DEFAULT_MEMORY) -> Inference:
-        return GpuInference(self._gpu, self.graph, nodes, depth, memory)
+        return GpuInference(self._gpu, self.graph.whole, nodes, depth, memory)
 
     def _upload(self, tree: Any) -> Any:
         return map_tensors(self._gpu.upload, tree)

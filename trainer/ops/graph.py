@@ -14,8 +14,10 @@ def aggregate(x: Tensor, block: Block, weights: Tensor | None = None) -> Tensor:
     """Return the mean of each destination's source rows, or their sum under one fixed weight an edge.
 
     x is [num_src, width] and the result [num_dst, width]. A destination with no edges gets zeros.
+    The weights default to the block's own.
     """
     _check_rows(x, block)
+    weights = block.weights if weights is None else weights
     if weights is not None and (weights.shape != (block.num_edges,) or weights.requires_grad):
         raise ValueError(f"aggregate needs {block.num_edges} weights that take no gradient")
     return _Aggregate.apply(x.contiguous(), block, weights)

@@ -37,6 +37,10 @@ class NodeClassification(Section):
             missing = pc.or_kleene(missing, pc.equal(pc.utf8_trim_whitespace(labels), ""))
         return split_nodes(graph, self.split, ~missing.to_numpy())
 
+    def held_out(self, graph: Graph) -> np.ndarray:
+        """Return the validation and test nodes, labelled or not."""
+        return np.concatenate(split_nodes(graph, self.split, np.ones(graph.num_nodes, bool))[1:])
+
     def fit(self, graph: Graph, splits: Splits) -> "Classes":
         """Learn the classes from the training rows."""
         place = f"The label column {self.label!r}"

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import kernel
-from graphmill.common.keys import draw
+from graphmill.common.keys import draw, uniform
 from graphmill.storage.graph import Graph
 from graphmill.storage.ids import id_keys
 
@@ -76,4 +76,4 @@ def _by_id(ids: pa.ChunkedArray, fractions: tuple[float, ...]) -> np.ndarray:
 
 @kernel
 def _uniform(keys: np.ndarray) -> np.ndarray:
-    return np.array([draw(0x5B117, key) / 2.0**64 for key in keys])
+    return np.array([uniform(draw(0x5B117, key)) for key in keys])
