@@ -8,6 +8,8 @@ from benchmarks.ours import Graphmill
 from benchmarks.peer import Peer
 from benchmarks.process import Measurement
 
+SAMPLERS_WITH_PEERS = ["labor", "neighborhood", "saint_node", "saint_edge", "saint_walk", "cluster"]
+
 
 @dataclass(frozen=True)
 class Case:
@@ -17,13 +19,30 @@ class Case:
     private_gb: float | None = None  # the most that graphmill may use
 
 
-def minibatch_peers(work: str, warmup: int, steps: int) -> list[Peer]:
-    arguments = (work, warmup, steps)
-    return [
-        Peer("DGL", DGL, "dgl_step", arguments),
-        Peer("GraphBolt", DGL, "graphbolt_step", arguments),
-        Peer("PyG", PYG, "pyg_step", arguments),
-    ]
+def minibatch_peers(work: str, warmup: int, steps: int, sampler: str = "neighbor") -> list[Peer]:
+    arguments = (work, warmup, steps, sampler)
+    if sampler in ("neighbor", "labor"):
+        peers = [Peer("DGL", DGL, "dgl_step", arguments), Peer("GraphBolt", DGL, "graphbolt_step", arguments)]
+        return peers + [Peer("PyG", PYG, "pyg_step", arguments)] * (sampler == "neighbor")
+    # PyG's edge sampler makes a matrix of batch size × edges, which is terabytes here.
+    pyg = [Peer("PyG", PYG, "pyg_subgraph", arguments)] * (sampler != "saint_edge")
+    return [Peer("DGL", DGL, "dgl_subgraph", arguments), *pyg]
+
+
+def sampler_case(sampler: str) -> Case:
+    return Case(
+        {f"Sampling, `{sampler}`": lambda ours: ours.sampling(sampler, relabel=True)},
+        minibatch_peers("sampling", warmup=2, steps=3 if sampler == "saint_edge" else 12, sampler=sampler),
+        speedup={"installed": 3},
+    )
+
+
+def subgraph_step_case(sampler: str) -> Case:
+    return Case(
+        {f"GraphSAGE step, `{sampler}`": lambda ours: ours.subgraph_step(sampler)},
+        minibatch_peers("sage", warmup=2, steps=8, sampler=sampler),
+        speedup={"installed": 2},
+    )
 
 
 # Cases run in this order. Import is first, as the others use its graph and it must find no working copy.
@@ -36,8 +55,8 @@ CASES = {
     ),
     "sampling": Case(
         {
-            "Neighbour sampling, as training uses it": lambda ours: ours.sampling(relabel=False),
-            "Neighbour sampling, all hops relabelled": lambda ours: ours.sampling(relabel=True),
+            "Neighbour sampling, as training uses it": lambda ours: ours.sampling("neighbor", relabel=False),
+            "Neighbour sampling, all hops relabelled": lambda ours: ours.sampling("neighbor", relabel=True),
         },
         minibatch_peers("sampling", warmup=3, steps=15),
         speedup={"installed": 4, "tuned": 4},
@@ -58,4 +77,7 @@ CASES = {
         speedup={"installed": 2},
         private_gb=4,
     ),
+    **{name: sampler_case(name) for name in SAMPLERS_WITH_PEERS},
+    "saint_step": subgraph_step_case("saint_walk"),
+    "cluster_step": subgraph_step_case("cluster"),
 }

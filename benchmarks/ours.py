@@ -39,8 +39,9 @@ class Graphmill:
         preload_tables(dataset(self.work, self.shape))
         return self._import(self.shape)
 
-    def sampling(self, relabel: bool) -> Measurement:
-        script = ["benchmarks.sample_epoch", self._graph(self.shape), dataset(self.work, self.shape)]
+    def sampling(self, sampler: str, relabel: bool) -> Measurement:
+        settings = json.dumps(workload.sampler(sampler, self.shape.nodes))
+        script = ["benchmarks.sample_batches", self._graph(self.shape), settings]
         whole, seconds = self._run(sys.executable, "-m", *script, *["--relabel"] * relabel)
         return replace(whole, seconds=seconds)
 
@@ -50,6 +51,20 @@ class Graphmill:
         # Each epoch's short last batch adds to the time but not to the count.
         full_steps = sum(epoch["steps"] - 1 for epoch in timed)
         return replace(whole, seconds=sum(epoch["train_seconds"] for epoch in timed) / full_steps)
+
+    def subgraph_step(self, sampler: str) -> Measurement:
+        """A subgraph's cost depends on its share of training nodes, so that is the same as the peers'."""
+        job = workload.job("sage", [workload.TRAIN_SHARE, *[HELD_OUT_NODES / self.shape.nodes] * 2], epochs=1)
+        job["sampler"] = workload.sampler(sampler, self.shape.nodes)
+        for steps in (1, 40):  # the first run caches the kernels, and the clusters or normalisers
+            whole, result = self.train(job, f"train.max_steps={steps}")
+        (epoch,) = result["epochs"]
+        return replace(whole, seconds=epoch["train_seconds"] / epoch["steps"])
+
+    def train(self, job: dict[str, Any], *overrides: str) -> tuple[Measurement, Any]:
+        path = self.folder / "job.yaml"
+        path.write_text(yaml.safe_dump(job | {"graph": str(self._graph(self.shape))}))
+        return self._command("train", path, *overrides)
 
     def inference(self) -> Measurement:
         """The whole process, from start-up to the written Parquet file."""
@@ -75,10 +90,7 @@ class Graphmill:
     def _train(self, model: str, epochs: int) -> tuple[Measurement, Any]:
         split_sizes = [BATCHES_PER_EPOCH * workload.BATCH_SIZE, HELD_OUT_NODES, HELD_OUT_NODES]
         job = workload.job(model, [n / self.shape.nodes for n in split_sizes], epochs)
-        job["graph"] = str(self._graph(self.shape))
-        path = self.folder / f"{model}.yaml"
-        path.write_text(yaml.safe_dump(job))
-        whole, result = self._command("train", path, "--workspace", self.folder / "workspace")
+        whole, result = self.train(job)
         self.bundles[model] = result["model"]
         return whole, result
 

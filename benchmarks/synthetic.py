@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.workload import CLASSES, FEATURES, TRAIN_SHARE, VAL_SHARE
+from benchmarks.workload import CLASSES, COMMUNITY_SIZE, FEATURES, TRAIN_SHARE, VAL_SHARE
 
-COMMUNITY_SIZE = 2000
 LOCAL_SHARE = 0.8  # of the edges drawn, before repeats are dropped
 SKEW = 2.2  # a member's rank is uniform ** SKEW, so the first few of each community are hubs
 SIGNAL = 0.06  # class means are faint beside unit noise, so that a model needs the neighbours
@@ -23,6 +22,7 @@ class Shape:
 
 
 SCALES = {"full": Shape(2_450_000, 62_000_000), "small": Shape(400_000, 10_000_000)}
+TENTH = Shape(244_000, 6_200_000)
 TINY = Shape(8_000, 200_000)
 
 
@@ -68,6 +68,7 @@ def _write_nodes(folder: Path, rng: np.random.Generator, members: np.ndarray) ->
     )
     np.save(folder / "features.npy", features)
     np.save(folder / "labels.npy", labels)
+    np.save(folder / "communities.npy", members)
     np.save(folder / "seeds.npy", np.flatnonzero(split == 0))
 
 

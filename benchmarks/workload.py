@@ -11,6 +11,24 @@ FEATURES = 100
 CLASSES = 47
 TRAIN_SHARE = 0.08
 VAL_SHARE = 0.02
+COMMUNITY_SIZE = 2000
+SUBGRAPH_NODES = 24_000  # drawn, with repeats
+WALK_LENGTH = 3
+SUBGRAPH_FANOUT = [5, 5]
+CLUSTERS_PER_BATCH = SUBGRAPH_NODES // COMMUNITY_SIZE
+
+
+def sampler(kind: str, nodes: int) -> dict:
+    """A graphmill sampler whose batches have the same size on a graph of any number of nodes."""
+    if kind in ("neighbor", "labor"):
+        return {"type": kind, "batch_size": BATCH_SIZE, "fanout": FANOUT}
+    settings = {
+        "neighborhood": {"hops": len(SUBGRAPH_FANOUT), "fanout": SUBGRAPH_FANOUT[0]},
+        "saint_walk": {"length": WALK_LENGTH},
+        "cluster": {"clusters": nodes // COMMUNITY_SIZE, "clusters_per_batch": CLUSTERS_PER_BATCH},
+    }
+    size = {"size": SUBGRAPH_NODES} if kind.startswith("saint") else {}
+    return {"type": kind, "batch_size": BATCH_SIZE, "layers": LAYERS, **size, **settings.get(kind, {})}
 
 
 def model(kind: str) -> dict:
@@ -22,7 +40,7 @@ def job(kind: str, split: list[float], epochs: int) -> dict:
     """These settings as a graphmill job, less its graph."""
     return {
         "task": {"type": "node_classification", "split": split},
-        "sampler": {"type": "neighbor", "fanout": FANOUT, "batch_size": BATCH_SIZE},
+        "sampler": sampler("neighbor", 0),
         "model": model(kind),
         "train": {"epochs": epochs, "patience": epochs, "lr": LEARNING_RATE, "weight_decay": 0},
     }

@@ -54,9 +54,15 @@ def map_for_writing(descriptor: int, size: int) -> mmap.mmap:
     memory = mmap.mmap(descriptor, size)
     if sys.platform == "linux":
         os.posix_fallocate(descriptor, 0, size)
-        with suppress(OSError):  # a hint: huge pages make far fewer faults now, and TLB misses later
-            memory.madvise(mmap.MADV_HUGEPAGE)
+    ask_for_huge_pages(memory)
     return memory
+
+
+def ask_for_huge_pages(memory: mmap.mmap) -> None:
+    """Huge pages make far fewer faults and TLB misses. It is a hint, which not every system takes."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
 
 
 def sync(path: Path) -> None:

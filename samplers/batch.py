@@ -53,7 +53,7 @@ class Block:
     @cached_property
     def compacted(self) -> tuple[Tensor, "Block"]:
         """The input rows in use, the destinations' own first, and this block renumbered to them."""
-        rows, places = self._relabel(torch.cat([self.selves, self.sources]))
+        rows, places = self._relabel()
         selves, sources = places[: self.num_dst], places[self.num_dst :]
         return rows, replace(self, sources=sources, selves=selves, num_src=len(rows))
 
@@ -80,8 +80,9 @@ class Block:
             map(torch.from_numpy, kernels.transpose(self.offsets.numpy(), self.sources.numpy(), self.num_src))
         )
 
-    def _relabel(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return tuple(map(torch.from_numpy, kernels.relabel(rows.numpy(), self.num_src)))
+    def _relabel(self) -> tuple[Tensor, ...]:
+        rows = kernels.joined(self.selves.numpy(), self.sources.numpy())
+        return tuple(map(torch.from_numpy, kernels.relabel(rows, self.num_src)))
 
     def _insert_selves(self, values: Tensor, selves: Tensor) -> Tensor:
         return torch.from_numpy(kernels.insert_selves(self.offsets.numpy(), values.numpy(), selves.numpy()))

@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from graphmill.common.keys import derive
 from graphmill.samplers.base import Share, Step
-from graphmill.samplers.kernels import fetch, insert_selves, pick
+from graphmill.samplers.kernels import insert_selves, pick
 from graphmill.samplers.subgraph import Subgraph, SubgraphSampler
 from graphmill.storage.clustering import Method, cluster
 from graphmill.storage.graph import Graph
@@ -79,7 +79,7 @@ class Cluster(SubgraphSampler):
     def nodes(self, graph: Graph, seeds: np.ndarray, key: int) -> np.ndarray:
         """Return the nodes of the clusters that hold the seeds."""
         part, offsets, members = self._partition(graph)
-        return fetch(members, pick(offsets, np.unique(part[seeds]))[1])
+        return pick(offsets, np.unique(part[seeds]), values=members)[1]
 
     def subgraph(self, graph: Graph, seeds: np.ndarray, key: int) -> Subgraph:
         plain = super().subgraph(graph, seeds, key)

@@ -2,43 +2,52 @@
 
 import numpy as np
 
+from graphmill.common.buffers import recycled
 from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.common.keys import below, draw
 from graphmill.common.threads import in_slices
 
 ALL = -1  # as a fanout
 _AHEAD = 32
+_LAG = 12
 
 
 def pick(
-    offsets: np.ndarray, rows: np.ndarray, fanout: int = ALL, key: int = 0
+    offsets: np.ndarray, rows: np.ndarray, fanout: int = ALL, key: int = 0, values: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Choose up to `fanout` entries from each of some rows, uniformly and without replacement.
 
-    Return the offsets of the choice, and the chosen positions. A row's choice depends only on the
-    key and the row, and not on which other rows are asked for.
+    Return the offsets of the choice, and the chosen positions or, if given, the integer `values` there.
+    A row's choice depends only on the key and the row, and not on which other rows are asked for.
     """
+    values = np.empty(0, np.int64) if values is None else values
     picked_offsets = count_picks(offsets, rows, fanout)
-    positions = np.empty(picked_offsets[-1], np.int64)
-    in_slices(_pick, len(rows), 4 * len(positions), offsets, rows, key, picked_offsets, positions)
-    return picked_offsets, positions
+    picked = recycled(picked_offsets[-1], values.dtype)
+    in_slices(_pick, len(rows), 8 * len(picked), offsets, values, rows, key, picked_offsets, picked)
+    return picked_offsets, picked
 
 
 def fetch(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Return `values[positions]`."""
-    fetched = np.empty(len(positions), values.dtype)
+    fetched = recycled(len(positions), values.dtype)
     in_slices(_fetch, len(positions), 4 * len(positions), values, positions, fetched)
     return fetched
 
 
-@kernel
 def count_picks(offsets: np.ndarray, rows: np.ndarray, fanout: int) -> np.ndarray:
-    picked_offsets = np.zeros(len(rows) + 1, np.int64)
+    """Return the offsets that `pick` would."""
+    picked_offsets = recycled(len(rows) + 1, np.int64)
+    _count_picks(offsets, rows, fanout, picked_offsets)
+    return picked_offsets
+
+
+@kernel
+def _count_picks(offsets: np.ndarray, rows: np.ndarray, fanout: int, picked_offsets: np.ndarray) -> None:
+    picked_offsets[0] = 0
     for i, row in enumerate(rows):
         prefetch(offsets, rows[min(i + _AHEAD, len(rows) - 1)])
         degree = offsets[row + 1] - offsets[row]
         picked_offsets[i + 1] = picked_offsets[i] + (degree if fanout == ALL else min(degree, fanout))
-    return picked_offsets
 
 
 @kernel
@@ -46,32 +55,44 @@ def _pick(
     start: int,
     stop: int,
     offsets: np.ndarray,
+    values: np.ndarray,
     rows: np.ndarray,
     key: int,
     picked_offsets: np.ndarray,
-    positions: np.ndarray,
+    picked: np.ndarray,
 ) -> None:
-    """Floyd's algorithm: one draw for each pick, whatever the degree."""
-    for i in range(start, stop):
-        prefetch(offsets, rows[min(i + _AHEAD, stop - 1)])
-        first, out = offsets[rows[i]], picked_offsets[i]
-        degree, count = offsets[rows[i] + 1] - first, picked_offsets[i + 1] - out
-        row_key = draw(key, rows[i])
-        for n in range(count):
-            last = degree - count + n
-            choice = first + (n if degree == count else below(draw(row_key, n), last + 1))
-            if degree > count and _contains(positions, out, out + n, choice):
-                choice = first + last
-            positions[out + n] = choice
+    """A row's values are read some rows after they are chosen, so the wait for them overlaps the choosing."""
+    for i in range(start, stop + _LAG):
+        if i < stop:
+            prefetch(offsets, rows[min(i + _AHEAD, stop - 1)])
+            first, span = offsets[rows[i]], _span(picked_offsets, i)
+            _choose(picked, span, offsets[rows[i] + 1] - first, draw(key, rows[i]))
+            for n in range(span[0], span[1] if len(values) else span[0]):
+                prefetch(values, first + picked[n])
+        if i - _LAG >= start:
+            first, span = offsets[rows[i - _LAG]], _span(picked_offsets, i - _LAG)
+            for n in range(*span):
+                picked[n] = values[np.uint64(first + picked[n])] if len(values) else first + picked[n]
 
 
 @inline
-def _contains(values: np.ndarray, start: int, stop: int, wanted: int) -> bool:
-    found = False
-    while start < stop:  # no early exit: a branch that cannot be predicted costs more than the rest
-        found |= values[start] == wanted
-        start += 1
-    return found
+def _span(offsets: np.ndarray, row: int) -> tuple[np.uint64, np.uint64]:
+    """Unsigned, since Numba checks each signed index for being negative."""
+    return np.uint64(offsets[row]), np.uint64(offsets[row + 1])
+
+
+@inline
+def _choose(out: np.ndarray, span: tuple[np.uint64, np.uint64], degree: int, key: int) -> None:
+    """Floyd's algorithm: one draw for each pick, whatever the degree."""
+    count = int(np.int64(span[1] - span[0]))
+    for n in range(count):
+        slot, last = span[0] + np.uint64(n), degree - count + n
+        out[slot] = last
+        if degree > count:
+            choice, earlier = below(draw(key, n), last + 1), span[0]
+            while earlier < slot and out[earlier] != choice:
+                earlier += np.uint64(1)
+            out[slot] = choice if earlier == slot else last
 
 
 @kernel
@@ -86,14 +107,26 @@ def relabel(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
 
     `bound` exceeds every node.
     """
-    return _number(nodes, bound)[:2]
+    return _numbered(nodes, bound)[:2]
+
+
+def joined(*parts: np.ndarray) -> np.ndarray:
+    """Concatenate lists of nodes."""
+    return np.concatenate(parts, out=recycled(sum(map(len, parts)), np.int32))
+
+
+def _numbered(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The table is indexed directly if that is small enough, else hashed: its cost follows the batch."""
+    slots = bound if bound <= 32 * len(nodes) else 3 * len(nodes) + 1
+    table, distinct, places = (recycled(size, np.int32) for size in (slots, len(nodes) + 1, len(nodes)))
+    table.fill(0)  # it holds a place, plus one
+    return distinct[: _number(nodes, bound, table, distinct, places)], places, table
 
 
 @kernel
-def _number(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The table is indexed directly if that is small enough, else hashed: its cost follows the batch."""
-    table = np.zeros(bound if bound <= 8 * len(nodes) else 3 * len(nodes) + 1, np.int32)  # a place, plus one
-    distinct, places = np.empty(len(nodes) + 1, np.int32), np.empty(len(nodes), np.int32)
+def _number(
+    nodes: np.ndarray, bound: int, table: np.ndarray, distinct: np.ndarray, places: np.ndarray
+) -> int:
     count = 0
     for i, node in enumerate(nodes):
         prefetch(table, _home(table, bound, nodes[min(i + _AHEAD, len(nodes) - 1)]))
@@ -103,7 +136,7 @@ def _number(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray, np.n
         count += is_new
         table[slot] += is_new * count
         places[i] = table[slot] - 1
-    return distinct[:count], places, table
+    return count
 
 
 @inline
@@ -121,7 +154,7 @@ def _slot(table: np.ndarray, bound: int, distinct: np.ndarray, node: int) -> int
 
 def induce(offsets: np.ndarray, neighbours: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the edges among some distinct nodes: offsets, sources as places in `nodes`, and positions."""
-    table, sieve = _number(nodes, len(offsets) - 1)[2], _sieve(nodes)
+    table, sieve = _numbered(nodes, len(offsets) - 1)[2], _sieve(nodes)
     scanned = count_picks(offsets, nodes, ALL)
     arguments = offsets, neighbours, nodes, table, sieve, scanned
     parts = in_slices(_induce, len(nodes), 2 * int(scanned[-1]), *arguments)

@@ -13,7 +13,7 @@ from graphmill.common.errors import InputError
 from graphmill.common.keys import derive
 from graphmill.samplers.base import DEFAULT_LAYERS, ByWeight, Layers, Sampler, node_numbers
 from graphmill.samplers.batch import Batch, Block
-from graphmill.samplers.kernels import ALL, fetch, pick, relabel
+from graphmill.samplers.kernels import ALL, pick, relabel
 from graphmill.samplers.priority import pick_shared, pick_weighted
 from graphmill.storage.graph import Graph
 
@@ -60,7 +60,7 @@ class Neighbor(ByWeight, Layered):
     def _hop(self, graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> Block:
         if not self.weighted or fanout == ALL:
             return neighbour_block(graph, nodes, fanout, key)
-        return _block(graph, nodes, *pick_weighted(graph.offsets, graph.topology.weights, nodes, fanout, key))
+        return Block.of(*pick_weighted(graph, nodes, fanout, key), nodes, graph.num_nodes)
 
 
 class Labor(Layered):
@@ -74,7 +74,7 @@ class Labor(Layered):
     def _hop(self, graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> Block:
         if fanout == ALL:
             return neighbour_block(graph, nodes)
-        return _block(graph, nodes, *pick_shared(graph.offsets, graph.neighbours, nodes, fanout, key))
+        return Block.of(*pick_shared(graph, nodes, fanout, key), nodes, graph.num_nodes)
 
 
 class Full(Sampler):
@@ -112,8 +112,4 @@ def neighbour_block(graph: Graph, nodes: np.ndarray, fanout: int = ALL, key: int
         offsets = graph.offsets[nodes[0] : nodes[-1] + 2]
         sources = graph.neighbours[offsets[0] : offsets[-1]].copy()
         return Block.of(offsets - offsets[0], sources, nodes, graph.num_nodes)
-    return _block(graph, nodes, *pick(graph.offsets, nodes, fanout, key))
-
-
-def _block(graph: Graph, nodes: np.ndarray, offsets: np.ndarray, positions: np.ndarray) -> Block:
-    return Block.of(offsets, fetch(graph.neighbours, positions), nodes, graph.num_nodes)
+    return Block.of(*pick(graph.offsets, nodes, fanout, key, graph.neighbours), nodes, graph.num_nodes)

@@ -6,44 +6,31 @@ from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.common.keys import draw, draw32, uniform
 from graphmill.common.threads import in_slices
 from graphmill.samplers.kernels import count_picks
+from graphmill.storage.graph import Graph
 
-_PRIORITIES_AT_ONCE = 256
-
-
-def pick_shared(
-    offsets: np.ndarray, neighbours: np.ndarray, rows: np.ndarray, fanout: int, key: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Like `pick`, but a neighbour has one priority for all rows, so that they tend to choose the same."""
-    return _pick(offsets, neighbours, np.empty(0, np.float32), rows, fanout, key)
+_NEVER = np.finfo(np.float32).max  # below only the priority of a weight of zero
 
 
-def pick_weighted(
-    offsets: np.ndarray, weights: np.ndarray, rows: np.ndarray, fanout: int, key: int
-) -> tuple[np.ndarray, np.ndarray]:
+def pick_shared(graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> tuple[np.ndarray, np.ndarray]:
+    """Like `pick`, but a neighbour has one priority for all nodes, so that they tend to choose the same."""
+    return _pick(graph, np.empty(0, np.float32), nodes, fanout, key)
+
+
+def pick_weighted(graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> tuple[np.ndarray, np.ndarray]:
     """Like `pick`, with each next choice in proportion to its weight. Weight zero is never chosen."""
-    picked_offsets, positions = _pick(offsets, np.empty(0, np.int32), weights, rows, fanout, key)
-    is_chosen = positions >= 0
-    return np.concatenate([[0], np.cumsum(is_chosen)])[picked_offsets], positions[is_chosen]
+    picked_offsets, picked = _pick(graph, graph.topology.weights, nodes, fanout, key)
+    is_chosen = picked >= 0
+    return np.concatenate([[0], np.cumsum(is_chosen)])[picked_offsets], picked[is_chosen]
 
 
 def _pick(
-    offsets: np.ndarray, neighbours: np.ndarray, weights: np.ndarray, rows: np.ndarray, fanout: int, key: int
+    graph: Graph, weights: np.ndarray, nodes: np.ndarray, fanout: int, key: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    picked_offsets = count_picks(offsets, rows, fanout)
-    positions = np.full(picked_offsets[-1], -1, np.int64)
-    in_slices(
-        _pick_lowest,
-        len(rows),
-        32 * len(positions),
-        offsets,
-        neighbours,
-        weights,
-        rows,
-        key,
-        picked_offsets,
-        positions,
-    )
-    return picked_offsets, positions
+    picked_offsets = count_picks(graph.offsets, nodes, fanout)
+    picked = np.full(picked_offsets[-1], -1, np.int32)
+    arguments = graph.offsets, graph.neighbours, weights, nodes, key, picked_offsets, picked
+    in_slices(_pick_lowest, len(nodes), 16 * len(picked), *arguments)
+    return picked_offsets, picked
 
 
 @kernel
@@ -53,46 +40,58 @@ def _pick_lowest(
     offsets: np.ndarray,
     neighbours: np.ndarray,
     weights: np.ndarray,
-    rows: np.ndarray,
+    nodes: np.ndarray,
     key: int,
     picked_offsets: np.ndarray,
-    positions: np.ndarray,
+    picked: np.ndarray,
 ) -> None:
-    counts = np.diff(picked_offsets[start : stop + 1])
-    lowest = np.empty(counts.max() if len(counts) else 0, np.float32)
-    priorities = np.empty(_PRIORITIES_AT_ONCE, np.float32)
+    """A heap would mispredict a branch at each insertion. Instead a bar leaves a few, which are ranked."""
+    longest = 0
+    for node in nodes[start:stop]:
+        longest = max(longest, offsets[node + 1] - offsets[node])
+    priorities, shortlist = np.empty(longest, np.float32), np.empty(longest + 1, np.int64)
     for i in range(start, stop):
-        prefetch(offsets, rows[min(i + 16, stop - 1)])
-        for line in range(3):
-            prefetch(neighbours, offsets[rows[min(i + 4, stop - 1)]] + 16 * line)
-        count, end = counts[i - start], offsets[rows[i] + 1]
-        lowest[:count] = np.inf
-        for first in range(offsets[rows[i]], end, len(priorities)):
-            size = min(len(priorities), end - first)
-            _draw_priorities(priorities, neighbours, weights, first, size, key)
-            for j in range(size):
-                if priorities[j] < lowest[count - 1]:
-                    keep_lowest(lowest, positions[picked_offsets[i] :], count, priorities[j], first + j)
+        soon = nodes[min(i + 3, stop - 1)]
+        for edge in range(offsets[soon], min(offsets[soon + 1], offsets[soon] + 256), 16):
+            prefetch(neighbours, edge)
+        first, end = offsets[nodes[i]], offsets[nodes[i] + 1]
+        row, out = neighbours[first:end], picked[picked_offsets[i] : picked_offsets[i + 1]]
+        rate = _draw_priorities(priorities, row, weights[first:end], first, key)
+        bar, count = (len(out) + 2 * np.sqrt(len(out)) + 1) / rate, 0
+        for limit in (min(bar, _NEVER), min(2 * bar, _NEVER), np.float64(_NEVER)):
+            if count < len(out):
+                count = _below(priorities[: len(row)], np.float32(limit), shortlist)
+        for entry in shortlist[:count]:
+            rank = 0
+            for j in range(count):
+                rank += shortlist[j] < entry
+            if rank < len(out):
+                out[rank] = row[entry & 0xFFFFFFFF]
 
 
 @inline
-def _draw_priorities(
-    out: np.ndarray, neighbours: np.ndarray, weights: np.ndarray, first: int, size: int, key: int
-) -> None:
-    if len(weights):  # exponential clocks that run at the weights' rates (Efraimidis and Spirakis 2006)
-        for j in range(size):
-            out[j] = -np.log1p(-uniform(draw(key, first + j))) / weights[first + j]
-    else:
-        some = neighbours[first:]
-        for j in range(size):
-            out[j] = np.int32(draw32(key, some[j]))
+def _draw_priorities(out: np.ndarray, row: np.ndarray, weights: np.ndarray, first: int, key: int) -> float:
+    """Return the rate: about `rate * p` of the priorities lie below a small p."""
+    if not len(weights):
+        for j in range(len(row)):
+            out[j] = np.int32(draw32(key, row[j]) >> np.uint32(1))
+        return len(row) / 2.0**31
+    rate = 0.0
+    for j in range(
+        len(row)
+    ):  # exponential clocks that run at the weights' rates (Efraimidis and Spirakis 2006)
+        out[j] = -np.log1p(-uniform(draw(key, first + j))) / abs(weights[j])
+        rate += weights[j]
+    return rate
 
 
 @inline
-def keep_lowest(priorities: np.ndarray, items: np.ndarray, count: int, priority: float, item: int) -> None:
-    """Insert into the first `count` entries, which are ascending, and let the highest fall off."""
-    place = count - 1
-    while place and priorities[place - 1] > priority:
-        priorities[place], items[place] = priorities[place - 1], items[place - 1]
-        place -= 1
-    priorities[place], items[place] = priority, item
+def _below(priorities: np.ndarray, limit: np.float32, shortlist: np.ndarray) -> int:
+    """List the priorities under the limit, each above its place in one integer, so that none are equal."""
+    count = np.uint64(0)
+    for j in range(len(priorities)):
+        shortlist[count] = j
+        count += np.uint64(priorities[j] < limit)
+    for n in range(np.int64(count)):
+        shortlist[n] |= np.int64(np.float32(priorities[np.uint64(shortlist[n])]).view(np.int32)) << 32
+    return int(np.int64(count))

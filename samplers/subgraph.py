@@ -12,7 +12,7 @@ from graphmill.common.errors import InputError
 from graphmill.common.keys import derive
 from graphmill.samplers.base import DEFAULT_LAYERS, Layers, Sampler, Share, node_numbers
 from graphmill.samplers.batch import Batch, Block
-from graphmill.samplers.kernels import fetch, induce, pick, relabel
+from graphmill.samplers.kernels import fetch, induce, joined, pick, relabel
 from graphmill.samplers.layered import expand
 from graphmill.storage.graph import Graph
 
@@ -45,9 +45,8 @@ class Subgraph:
         return Batch((first, *others), seeds, local.seed_rows)
 
     def _edges_into(self, rows: np.ndarray) -> Block:
-        offsets, positions = pick(self.offsets, rows)
-        weights = None if self.weights is None else fetch(self.weights, positions)
-        return Block.of(offsets, fetch(self.sources, positions), rows, len(self.nodes), weights)
+        weights = None if self.weights is None else fetch(self.weights, pick(self.offsets, rows)[1])
+        return Block.of(*pick(self.offsets, rows, values=self.sources), rows, len(self.nodes), weights)
 
 
 class SubgraphSampler(Sampler):
@@ -75,7 +74,7 @@ class SubgraphSampler(Sampler):
 
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
         subgraph = self.subgraph(graph, seeds, key)
-        _, rows = relabel(np.concatenate([subgraph.nodes, seeds], dtype=np.int32), graph.num_nodes)
+        _, rows = relabel(joined(subgraph.nodes, seeds), graph.num_nodes)
         return subgraph.batch(rows[len(subgraph.nodes) :], self.layers or DEFAULT_LAYERS, graph.num_nodes)
 
     def _with_room_for(self, nodes: int, setting: str, layers: int) -> Self:
@@ -91,7 +90,7 @@ class SubgraphSampler(Sampler):
 
     def _joined(self, graph: Graph, kept: np.ndarray, more: np.ndarray, key: int) -> np.ndarray:
         """Return the distinct nodes `kept`, and then as many of the others as fit, chosen uniformly."""
-        nodes, _ = relabel(np.concatenate([kept, more]), graph.num_nodes)
+        nodes, _ = relabel(joined(kept, more), graph.num_nodes)
         room, others = max(0, self.budget - len(kept)), nodes[len(kept) :]
         if len(others) <= room:
             return nodes

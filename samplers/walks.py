@@ -7,7 +7,6 @@ import numpy as np
 from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.common.keys import below, draw, uniform
 from graphmill.common.threads import in_slices
-from graphmill.samplers.priority import keep_lowest
 from graphmill.storage.graph import Graph
 
 _AHEAD = 16
@@ -149,6 +148,16 @@ def _next_level(
             if priority < highest and other not in seen:
                 seen.add(other)
                 found = min(found + 1, room)
-                keep_lowest(priorities, out, found, priority, other)
+                _keep_lowest(priorities, out, found, priority, other)
                 highest = priorities[room - 1] if found == room else 1.0
     return found
+
+
+@inline
+def _keep_lowest(priorities: np.ndarray, items: np.ndarray, count: int, priority: float, item: int) -> None:
+    """Insert into the first `count` entries, which are ascending, and let the highest fall off."""
+    place = count - 1
+    while place and priorities[place - 1] > priority:
+        priorities[place], items[place] = priorities[place - 1], items[place - 1]
+        place -= 1
+    priorities[place], items[place] = priority, item

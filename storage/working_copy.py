@@ -16,7 +16,7 @@ import xxhash
 from filelock import FileLock
 from numpy.typing import DTypeLike
 
-from graphmill.common.files import atomic, cache_folder, map_for_writing
+from graphmill.common.files import ask_for_huge_pages, atomic, cache_folder, map_for_writing
 
 
 def derived(kind: str, inputs: Iterable[object], build: Callable[[Path], None]) -> Path:
@@ -35,8 +35,10 @@ def derived(kind: str, inputs: Iterable[object], build: Callable[[Path], None]) 
 
 
 def map_table(path: Path) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_file(file).read_all()
+    with path.open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    ask_for_huge_pages(memory)
+    return pa.ipc.open_file(pa.py_buffer(memory)).read_all()
 
 
 def map_arrays(path: Path) -> list[np.ndarray]:

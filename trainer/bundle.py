@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from graphmill.common import devices
+from graphmill.common.buffers import release_buffers
 from graphmill.common.errors import InputError
 from graphmill.common.files import atomic, local_path, write_text
 from graphmill.storage.graph import Graph, open_graph
@@ -25,7 +26,6 @@ from graphmill.storage.partitions import regroup
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.models import Stack
-from graphmill.trainer.ops.cpu import release_buffers
 from graphmill.trainer.recipe import AnyArchitecture
 from graphmill.trainer.site import GpuUse, open_site
 from graphmill.trainer.tasks import Classes

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from graphmill.common.buffers import release_buffers
 from graphmill.common.errors import GraphmillError
 from graphmill.common.keys import derive
 from graphmill.common.threads import limit_threads, thread_count
@@ -19,7 +20,6 @@ from graphmill.trainer import ops
 from graphmill.trainer.checkpoint import Epoch, Position, State
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.models import Stack
-from graphmill.trainer.ops.cpu import release_buffers
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.site import Site, open_site
 from graphmill.trainer.team import Team

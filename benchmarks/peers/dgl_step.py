@@ -1,12 +1,13 @@
 """Mini-batch steps with DGL's classic data loader."""
 
-from dgl.dataloading import DataLoader, NeighborSampler
+from dgl.dataloading import DataLoader, LaborSampler, NeighborSampler
 
 from benchmarks.peers.dgl_model import build, load_graph
-from benchmarks.peers.harness import load, time_steps
+from benchmarks.peers.harness import load, sampler_type, time_steps
 from benchmarks.workload import BATCH_SIZE, FANOUT
 
 if __name__ == "__main__":
-    sampler = NeighborSampler(FANOUT[::-1])  # DGL lists the outermost hop first
+    kind = {"neighbor": NeighborSampler, "labor": LaborSampler}[sampler_type()]
+    sampler = kind(FANOUT[::-1])  # DGL lists the outermost hop first
     loader = DataLoader(load_graph(), load("seeds"), sampler, batch_size=BATCH_SIZE, shuffle=True)
     time_steps(loader, build, lambda batch: (batch[2], batch[0], batch[1]))

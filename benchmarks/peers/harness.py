@@ -18,6 +18,10 @@ def load(name: str) -> Tensor:
     return torch.from_numpy(np.load(Path(sys.argv[1]) / f"{name}.npy"))
 
 
+def sampler_type() -> str:
+    return sys.argv[5]
+
+
 class Stack(nn.Module):
     """Layers with ReLU and dropout between them. `layer(inputs, outputs, heads)` builds one."""
 
@@ -42,9 +46,9 @@ def time_steps(
     build: Callable[[str], Stack],
     unpack: Callable[[Any], tuple[Iterable[Any], Tensor, Tensor]],
 ) -> None:
-    """Print the mean seconds of a step. The script's arguments are DATA {sampling,sage,gat} WARMUP STEPS.
+    """Print the mean seconds of a step. Arguments: DATA {sampling,sage,gat} WARMUP STEPS SAMPLER.
 
-    `unpack` gives a batch's blocks (outermost first), its input nodes and its seeds.
+    `unpack` gives a batch's blocks (outermost first), its input nodes and its output nodes.
     """
     work, warmup, steps = sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
     step = (lambda batch: None) if work == "sampling" else _training_step(build(work), unpack)
@@ -59,13 +63,17 @@ def time_steps(
 
 def _training_step(model: Stack, unpack: Callable[[Any], Any]) -> Callable[[Any], None]:
     features, labels = load("features"), load("labels")
+    seeds = load("seeds")
+    labels = torch.full_like(labels, -100).index_copy(0, seeds, labels[seeds])  # the loss ignores -100
     optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE)
 
     def step(batch: Any) -> None:
-        blocks, inputs, seeds = unpack(batch)
+        blocks, inputs, outputs = unpack(batch)
         optimizer.zero_grad()
         # index_select copies whole rows, and is faster than features[inputs].
-        nn.functional.cross_entropy(model(blocks, features.index_select(0, inputs)), labels[seeds]).backward()
+        nn.functional.cross_entropy(
+            model(blocks, features.index_select(0, inputs)), labels[outputs]
+        ).backward()
         optimizer.step()
 
     return step

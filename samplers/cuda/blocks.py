@@ -25,8 +25,8 @@ class DeviceBlock(Block):
     def transposed(self) -> tuple[Tensor, ...]:
         return kernels.transpose(self.offsets, self.sources, self.num_src)
 
-    def _relabel(self, rows: Tensor) -> tuple[Tensor, ...]:
-        return kernels.relabel(rows, self.num_src)
+    def _relabel(self) -> tuple[Tensor, ...]:
+        return kernels.relabel(torch.cat([self.selves, self.sources]), self.num_src)
 
     def _insert_selves(self, values: Tensor, selves: Tensor) -> Tensor:
         return kernels.insert_selves(self.offsets, values, selves)

@@ -3,7 +3,7 @@
 from graphmill.trainer.ops.cpu.activation import activate, activate_backward
 from graphmill.trainer.ops.cpu.aggregation import aggregate, aggregate_backward
 from graphmill.trainer.ops.cpu.attention import attend, attend_backward
-from graphmill.trainer.ops.cpu.buffers import empty, release_buffers
+from graphmill.trainer.ops.cpu.buffers import empty
 
 __all__ = [
     "activate",
@@ -13,5 +13,4 @@ __all__ = [
     "attend",
     "attend_backward",
     "empty",
-    "release_buffers",
 ]
