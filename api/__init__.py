@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graphmill import samplers
+    from graphmill.common.dgl_import import import_dgl
     from graphmill.common.errors import GraphmillError, InputError
     from graphmill.deploy.job import Job
     from graphmill.deploy.training import Result, load_model, resume, train
+    from graphmill.storage.conversions import from_dgl, from_pyg
     from graphmill.storage.graph import Graph, open_graph
     from graphmill.storage.importer import import_graph
     from graphmill.trainer import ops
@@ -25,6 +27,9 @@ __all__ = [
     "Loader",
     "Model",
     "Result",
+    "from_dgl",
+    "from_pyg",
+    "import_dgl",
     "import_graph",
     "load_model",
     "open_graph",
@@ -41,6 +46,8 @@ _HOMES = {
     "deploy.training": ["Result", "load_model", "resume", "train"],
     "storage.graph": ["Graph", "open_graph"],
     "storage.importer": ["import_graph"],
+    "common.dgl_import": ["import_dgl"],
+    "storage.conversions": ["from_dgl", "from_pyg"],
     "trainer.bundle": ["Model"],
     "trainer.loader": ["Loader"],
 }

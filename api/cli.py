@@ -32,6 +32,7 @@ GraphToScore = Annotated[
     str | None, Option("--graph", help="Default: the graph that the model was trained on.")
 ]
 ParquetOut = Annotated[str, Option("--out", help="The Parquet file to write.")]
+AllowCode = Annotated[bool, Option("--allow-code", help="Import the class of a model of your own.")]
 InferenceMemory = Annotated[
     float, Option("--memory", min=0, help="GiB for layers' outputs; the rest goes to disk.")
 ]
@@ -108,10 +109,11 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         out: ParquetOut,
         graph: GraphToScore = None,
         memory: InferenceMemory = 3,
+        allow_code: AllowCode = False,
         workspace: WorkspacePath = None,
         as_json: AsJson = False,
     ) -> None:
-        loaded = gm.load_model(model, workspace=workspace)
+        loaded = gm.load_model(model, workspace=workspace, allow_code=allow_code)
         opened = gm.open_graph(graph or loaded.description.graph)
         rows = loaded.write(kind, out, opened, int(memory * 2**30))
         show({"out": out, "rows": rows, "graph": str(opened.path), "graph_version": opened.version}, as_json)

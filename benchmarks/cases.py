@@ -45,6 +45,14 @@ def subgraph_step_case(sampler: str) -> Case:
     )
 
 
+def dgl_engine_case(model: str) -> Case:
+    return Case(
+        {f"`{model}` step, `engine: dgl`": lambda ours: ours.short_epochs(model, "model.engine=dgl")},
+        minibatch_peers(model, warmup=2, steps=4)[:1],
+        speedup={"installed": 1},
+    )
+
+
 # Cases run in this order. Import is first, as the others use its graph and it must find no working copy.
 CASES = {
     "import": Case(
@@ -71,6 +79,7 @@ CASES = {
         minibatch_peers("gat", warmup=2, steps=3),
         speedup={"installed": 6, "tuned": 2.5},
     ),
+    **{f"dgl_{model}": dgl_engine_case(model) for model in ("sage", "gat")},
     "inference": Case(
         {"Inference, all nodes": Graphmill.inference},
         [Peer("DGL", DGL, "dgl_inference")],

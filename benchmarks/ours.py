@@ -15,6 +15,7 @@ from benchmarks.synthetic import TINY, Shape, dataset, preload_tables
 
 # Splits come from a hash, so their sizes vary. Aim just past 20 batches, to keep the short last one small.
 BATCHES_PER_EPOCH = 20.4
+BATCHES_PER_SHORT_EPOCH = 5.2
 HELD_OUT_NODES = 40  # evaluation is not timed, so keep it short
 
 
@@ -47,10 +48,12 @@ class Graphmill:
 
     def step(self, model: str) -> Measurement:
         whole, result = self._train(model, epochs=3)
-        timed = result["epochs"][1:]  # the first compiles kernels and touches pages for the first time
-        # Each epoch's short last batch adds to the time but not to the count.
-        full_steps = sum(epoch["steps"] - 1 for epoch in timed)
-        return replace(whole, seconds=sum(epoch["train_seconds"] for epoch in timed) / full_steps)
+        return _per_step(whole, result)
+
+    def short_epochs(self, model: str, *overrides: str, rows: int | None = None) -> Measurement:
+        """For slow steps: two epochs of a few batches, drawn from `rows` nodes or edges."""
+        share = BATCHES_PER_SHORT_EPOCH * workload.BATCH_SIZE / (rows or self.shape.nodes)
+        return _per_step(*self.train(workload.job(model, [share, 0, 0], epochs=2), *overrides))
 
     def subgraph_step(self, sampler: str) -> Measurement:
         """A subgraph's cost depends on its share of training nodes, so that is the same as the peers'."""
@@ -110,3 +113,10 @@ class Graphmill:
         }
         whole, output = run(command, env)
         return whole, json.loads(output)
+
+
+def _per_step(whole: Measurement, result: Any) -> Measurement:
+    timed = result["epochs"][1:]  # the first compiles kernels and touches pages for the first time
+    # Each epoch's short last batch adds to the time but not to the count.
+    full_steps = sum(epoch["steps"] - 1 for epoch in timed)
+    return replace(whole, seconds=sum(epoch["train_seconds"] for epoch in timed) / full_steps)

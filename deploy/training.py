@@ -73,9 +73,12 @@ def resume(name: str, *, workspace: str | Path | None = None, progress: bool = T
         return _execute(run, record, problem, job, grant, listener)
 
 
-def load_model(model: str | Path, *, workspace: str | Path | None = None) -> Model:
-    """Load the bundle at a path, or the newest model of a job's name."""
-    return Model.load(Workspace(workspace).find_model(model))
+def load_model(model: str | Path, *, workspace: str | Path | None = None, allow_code: bool = False) -> Model:
+    """Load the bundle at a path, or the newest model of a job's name.
+
+    A model of the user's own class loads only with `allow_code`, since that imports the class.
+    """
+    return Model.load(Workspace(workspace).find_model(model), allow_code)
 
 
 def _execute(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, InstanceOf, PositiveInt
 
 from graphmill.common.errors import InputError
 from graphmill.common.keys import derive
@@ -116,6 +116,16 @@ class ByWeight(Sampler):
         if self.weighted:
             _ = graph.topology.weights  # a fault in them shows before any work starts
         return super().resolved(graph, seeds, layers)
+
+
+class Wrapper(Sampler):
+    """Builds its batches on those of another sampler."""
+
+    inner: InstanceOf[Sampler]
+
+    @property
+    def fixed_layers(self) -> int | None:
+        return self.inner.fixed_layers
 
 
 def node_numbers(graph: Graph, seeds: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a sampler returns: indices only, with no features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -23,6 +24,9 @@ class Block:
     selves: Tensor  # int32 [num_dst]
     num_src: int
     weights: Tensor | None = None  # float32 [edges]: the sum under these stands for the sources' mean
+    # Samplers leave the rest to be looked up, for the models that read them.
+    degrees: Tensor | None = None  # float32 [num_dst]: in-neighbours in the whole graph
+    source_degrees: Tensor | None = None  # float32 [edges]: the same, of each edge's source
 
     @classmethod
     def of(
@@ -46,9 +50,36 @@ class Block:
         return len(self.sources)
 
     @cached_property
+    def counts(self) -> Tensor:
+        """The number of edges into each destination."""
+        return self.offsets.diff()
+
+    @cached_property
+    def sum_weights(self) -> Tensor:
+        """The sum under these stands for the sum over all the neighbours, sampled or not."""
+        assert self.degrees is not None
+        if self.weights is None:
+            return (self.degrees / self.counts)[self.destinations]
+        return self.weights * self.degrees[self.destinations]
+
+    @cached_property
+    def looped_sum_weights(self) -> Tensor:
+        return self.looped(self.sum_weights, self.sum_weights.new_ones(self.num_dst))
+
+    def looped(self, of_edges: Tensor, of_loops: Tensor) -> Tensor:
+        """Return a value for each edge of `with_self_loops`."""
+        return self._insert_selves(of_edges, of_loops)
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether the destinations are the first input rows, and no more rows are given than could be read."""
+        in_order = torch.arange(self.num_dst, dtype=torch.int32, device=self.selves.device)
+        return self.num_src <= self.num_dst + self.num_edges and torch.equal(self.selves, in_order)
+
+    @cached_property
     def destinations(self) -> Tensor:
         """Each edge's output row."""
-        return torch.repeat_interleave(self.offsets.diff(), output_size=self.num_edges)
+        return torch.repeat_interleave(self.counts, output_size=self.num_edges)
 
     @cached_property
     def compacted(self) -> tuple[Tensor, "Block"]:
@@ -64,7 +95,7 @@ class Block:
         sources, weights = self._insert_selves(self.sources, self.selves), self.weights
         if weights is not None:
             weights = self._insert_selves(weights, weights.new_ones(self.num_dst))
-        return replace(self, offsets=offsets, sources=sources, weights=weights)
+        return type(self)(offsets, sources, self.selves, self.num_src, weights)
 
     @cached_property
     def beside_selves(self) -> "Block":
@@ -100,3 +131,12 @@ class Batch:
     seeds: Tensor  # int32: the nodes to predict for, as they were asked for
     seed_rows: Tensor  # int32: each seed's row in the last block's output; repeats share one
     loss_weight: float | Tensor = 1.0  # of each seed, such that a step's weights sum to 1 over all workers
+
+    def map_blocks(self, change: Callable[[Block, np.ndarray, np.ndarray], Block]) -> "Batch":
+        """Replace each block by `change(block, its destinations' nodes, its edges' source nodes)`."""
+        first, changed = self.blocks[0], {}
+        nodes = first.selves.numpy()  # every later block's rows are the first of these
+        for block in dict.fromkeys(self.blocks):
+            sources = block.sources.numpy() if block is first else nodes.take(block.sources.numpy())
+            changed[block] = change(block, nodes[: block.num_dst], sources)
+        return replace(self, blocks=tuple(changed[block] for block in self.blocks))

@@ -117,6 +117,12 @@ class Graph:
             if pa.types.is_fixed_size_list(self.column_type(name)):
                 self.matrix(name)
 
+    def to_dgl(self) -> Any:
+        """Return a DGL graph whose node i is `ids[i]`, with its features, labels and masks."""
+        from graphmill.storage.conversions import to_dgl  # imports torch
+
+        return to_dgl(self)
+
     def verify(self) -> None:
         """Check every partition against its checksum."""
         for table in self.manifest.tables:

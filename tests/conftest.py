@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,15 @@ def gpu(monkeypatch):
         monkeypatch.setattr(runtime, "Gpu", SimulatedGpu)
         monkeypatch.setattr("graphmill.trainer.ops.backend.is_on_gpu", lambda tensor: True)
     return runtime.Gpu()
+
+
+@pytest.fixture
+def dgl():
+    import graphmill as gm
+
+    if not find_spec("dgl"):
+        pytest.skip("DGL has no wheel for this platform")
+    return gm.import_dgl()
 
 
 @pytest.fixture

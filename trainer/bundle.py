@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,18 +15,21 @@ import safetensors.torch
 import torch
 import xxhash
 from pydantic import BaseModel
-from torch import Tensor
+from torch import Tensor, nn
 
 from graphmill.common import devices
 from graphmill.common.buffers import release_buffers
+from graphmill.common.dgl_import import has_cuda
 from graphmill.common.errors import InputError
 from graphmill.common.files import atomic, local_path, write_text
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.storage.partitions import regroup
+from graphmill.trainer.facts import Facts
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inference import DEFAULT_MEMORY
-from graphmill.trainer.models import Stack
-from graphmill.trainer.recipe import AnyArchitecture
+from graphmill.trainer.models import AnyArchitecture, Network, Own
+from graphmill.trainer.models.dgl_layers import load_dgl_layers, to_dgl_layers
+from graphmill.trainer.scoring import Scorer
 from graphmill.trainer.site import GpuUse, open_site
 from graphmill.trainer.tasks import Classes
 
@@ -55,7 +58,7 @@ class Model:
     """
 
     description: Description
-    network: Stack
+    network: Network
 
     def predict(self, graph: Graph | str | Path | None = None, nodes: Any = None) -> pa.Table:
         """Return each node's id, its `prediction`, and a `score_<class>` for each class."""
@@ -95,24 +98,38 @@ class Model:
     ) -> Iterator[pa.RecordBatch]:
         """Yield what `predict` or `embed` gives, a chunk at a time."""
         graph = graph if isinstance(graph, Graph) else open_graph(graph or self.description.graph)
-        depth = len(self.network)
+        model = self.description.architecture
         columns: Callable[[Tensor], dict[str, Any]] = self.description.task.columns
         if kind == "embed":
-            depth, columns = max(1, depth - 1), _embedding_column
+            columns = _embedding_column
         wanted = None if nodes is None else np.unique(graph.find(nodes)).astype(np.int32)
         ids = graph.ids.combine_chunks()
         # Some nodes read only some features, so copying all of them to the GPU would not pay.
-        gpu = GpuUse(graph_bytes=None if nodes is None else 0) if devices.gpu_count() else None
+        gpu = GpuUse(graph_bytes=None if nodes is None else 0) if self._can_use_gpu() else None
         try:
             with open_site(graph, self.description.encoder, gpu) as site:
                 network = copy.deepcopy(self.network).to(site.device) if gpu else self.network
-                for numbers, out in site.inference(wanted, depth, memory).run(network.eval(), site.features):
+                scorer = Scorer(site, model, Facts.read_by(model), memory)
+                for numbers, out in scorer.of_nodes(wanted, hidden=kind == "embed")(network.eval()):
                     values = columns(out)
                     yield pa.record_batch(
                         [ids.take(numbers), *values.values()], [graph.node_type.id, *values]
                     )
         finally:
             release_buffers()
+
+    def to_dgl(self) -> nn.ModuleList:
+        """Return a GraphSAGE or GAT as `dgl.nn` layers. ReLU goes between them."""
+        return to_dgl_layers(self.description.architecture, self.network)
+
+    def with_dgl_weights(self, layers: nn.Module | Iterable[nn.Module]) -> Self:
+        """Return a copy with the weights of a module's, or a list's, `SAGEConv` or `GATConv` layers."""
+        network = copy.deepcopy(self.network)
+        load_dgl_layers(network, layers)
+        return type(self)(self.description.model_copy(update={"metrics": {}}), network)
+
+    def _can_use_gpu(self) -> bool:
+        return bool(devices.gpu_count()) and (self.description.architecture.engine != "dgl" or has_cuda())
 
     def save(self, folder: Path) -> None:
         weights = safetensors.torch.save(self.network.state_dict())
@@ -124,7 +141,7 @@ class Model:
         )  # last: it marks a whole bundle
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, allow_code: bool = False) -> Self:
         try:
             content = json.loads((folder / "model.json").read_bytes())
             if content["format"] > FORMAT:
@@ -137,6 +154,12 @@ class Model:
                 raise ValueError("weights.safetensors is damaged")
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"The model at {folder} cannot be loaded: {error}.") from None
+        if isinstance(own := description.architecture, Own) and not allow_code:
+            raise InputError(
+                f"The model at {folder} is the class {own.type}, and loading it runs that module's code"
+                f"{f', installed or from {own.path}' if own.path else ''}. "
+                "If you trust it, pass --allow-code, or allow_code=True."
+            )
         return cls.with_weights(description, safetensors.torch.load(weights))
 
     @classmethod

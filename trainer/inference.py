@@ -16,6 +16,7 @@ from graphmill.samplers.kernels import fetch
 from graphmill.samplers.layered import neighbour_block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
+from graphmill.trainer.facts import NO_FACTS, Facts
 from graphmill.trainer.models import Layer, Stack
 
 DEFAULT_MEMORY = 3 * 2**30
@@ -64,12 +65,13 @@ class Frontier:
             yield slice(start, stop)
             start = stop
 
-    def blocks(self, inputs: "Frontier", width: int) -> Iterator[tuple[slice, Block]]:
+    def blocks(self, inputs: "Frontier", width: int, facts: Facts) -> Iterator[tuple[slice, Block]]:
         """Yield every edge into these nodes, chunk by chunk, as blocks on the rows of `inputs`."""
         row_of = np.empty(self.graph.num_nodes, np.int32)
         row_of[inputs.nodes] = np.arange(len(inputs))
         for chunk in self.chunks(width):
             block = neighbour_block(self.graph, self.nodes[chunk])
+            block = facts.add_to_block(self.graph, block, self.nodes[chunk], block.sources.numpy())
             if not inputs.is_whole:
                 sources, selves = (
                     torch.from_numpy(fetch(row_of, ids.numpy())) for ids in (block.sources, block.selves)
@@ -94,10 +96,12 @@ class Inference:
         self.num_edges = sum(frontier.num_edges for frontier in self._frontiers[1:])
 
     @torch.no_grad()
-    def run(self, network: Stack, features: ops.Rows) -> Iterator[tuple[np.ndarray, Tensor]]:
+    def run(
+        self, network: Stack, features: ops.Rows, facts: Facts = NO_FACTS
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yield (nodes, outputs) of the first `depth` layers, chunk by chunk, in ascending order of nodes."""
         rows: ops.Rows | _Stream = features
-        self._held = 0
+        self._held, self._facts = 0, facts
         for layer, (inputs, outputs) in zip(network, pairwise(self._frontiers), strict=False):
             rows = self._apply(layer, rows, inputs, outputs)
         assert isinstance(rows, Iterator)
@@ -114,13 +118,16 @@ class Inference:
             prepared = self._store(((chunk, layer.prepare(x)) for chunk, x in chunks), len(inputs))
             return (
                 (chunk, layer.from_prepared(*self._operands(prepared, block)))
-                for chunk, block in outputs.blocks(inputs, width)
+                for chunk, block in outputs.blocks(inputs, width, self._facts)
             )
         if isinstance(rows, Iterator):
             stored = self._store(((chunk, [x]) for chunk, x in rows), len(inputs))
         else:
             stored, inputs = [rows], Frontier(inputs.graph)
-        operands = ((chunk, self._operands(stored, block)) for chunk, block in outputs.blocks(inputs, width))
+        operands = (
+            (chunk, self._operands(stored, block))
+            for chunk, block in outputs.blocks(inputs, width, self._facts)
+        )
         return ((chunk, layer.from_inputs(x, block)) for chunk, ((x,), block) in operands)
 
     def _store(self, chunks: Iterator[tuple[slice, list[Tensor]]], rows: int) -> list[Any]:

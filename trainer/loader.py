@@ -16,6 +16,7 @@ from graphmill.samplers.base import DEFAULT_LAYERS
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.features import Encoder
+from graphmill.trainer.inputs import Inputs
 from graphmill.trainer.tasks import Classes, NodeClassification, Splits
 
 
@@ -125,10 +126,26 @@ class LoadedBatch:
         return self.indices.loss_weight
 
     @cached_property
-    def x(self) -> ops.Rows:
-        return ops.select(self._loader._features, self.input_nodes)
+    def x(self) -> Tensor:
+        return ops.dense_rows(ops.select(self._loader._features, self.input_nodes))
 
     @cached_property
     def y(self) -> Tensor:
         """Each output row's class number, or -100, which torch's losses ignore."""
         return self._loader._targets[self.nodes]
+
+    def to_dgl(self) -> list[Any]:
+        """Return a DGL block for each layer, with node numbers under `dgl.NID`, `feat` and `label`."""
+        blocks, nodes = Inputs(self.x, self.blocks).to_dgl(), self.input_nodes
+        for block in blocks:
+            block.srcdata["_ID"] = nodes[: block.num_src_nodes()]
+            block.dstdata["_ID"] = nodes[: block.num_dst_nodes()]
+        if self._loader._is_labelled:
+            blocks[-1].dstdata["label"] = self.y
+        return blocks
+
+    def to_pyg(self) -> Any:
+        """Return a PyG `Data` with `x`, `n_id`, `y`, `batch_size`, and an (edge_index, size) for each layer."""
+        data = Inputs(self.x, self.blocks).to_pyg()
+        data.n_id, data.y = self.input_nodes, self.y if self._loader._is_labelled else None
+        return data

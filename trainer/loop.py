@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from graphmill.common.buffers import release_buffers
+from graphmill.common.dgl_import import require_cuda
 from graphmill.common.errors import GraphmillError
 from graphmill.common.keys import derive
 from graphmill.common.threads import limit_threads, thread_count
@@ -19,7 +20,7 @@ from graphmill.samplers import Batch
 from graphmill.trainer import ops
 from graphmill.trainer.checkpoint import Epoch, Position, State
 from graphmill.trainer.evaluation import Evaluation
-from graphmill.trainer.models import Stack
+from graphmill.trainer.models import Network
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.site import Site, open_site
 from graphmill.trainer.team import Team
@@ -35,12 +36,14 @@ class Outcome:
 def fit(problem: Problem, team: Team, checkpoint: Path) -> Outcome:
     """Train, from `checkpoint` if it exists, and return the best epoch's weights and exact scores."""
     hosts_threads, recipe = torch.get_num_threads(), problem.recipe
+    if team.gpu and recipe.model.engine == "dgl":
+        require_cuda()
     with (
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
         limit_threads(team.threads or thread_count()),
         open_site(
-            problem.graph, problem.encoder, team.gpu, recipe.sampler, team.share, recipe.train.precision
+            problem.graph, problem.encoder, team.gpu, problem.sampler, team.share, recipe.train.precision
         ) as site,
     ):
         try:
@@ -64,7 +67,7 @@ class _Training:
         self.total_steps = min(self.total_steps, settings.max_steps or self.total_steps)
 
         torch.default_generator.manual_seed(derive(settings.seed, "weights"))  # alike on every worker
-        self.network: Stack = problem.recipe.model.build(problem.encoder.width, problem.task.outputs)
+        self.network: Network = problem.recipe.model.build(problem.encoder.width, problem.task.outputs)
         self.parameters = list(self.network.to(site.device).parameters())
         adam = torch.optim.Adam(
             self.parameters, settings.lr, weight_decay=settings.weight_decay or 0, fused=True
@@ -123,6 +126,7 @@ class _Training:
         """Validate, and keep these weights if they are the best so far."""
         task, position = self.problem.task, self.state.position
         self.require_finite_weights()
+        self.average_statistics()
         if validation:
             epoch.val = task.metrics(validation.outcomes(self.network, self.targets))
             self.require_finite(epoch.val["loss"])
@@ -136,6 +140,13 @@ class _Training:
             kind="epoch", metric=task.metric, best_epoch=position.best_epoch, **epoch.model_dump()
         )
         self.save_if_due()
+
+    def average_statistics(self) -> None:
+        """Each worker's batch norms have seen other rows, but all must score with the same model."""
+        for buffer in self.network.buffers() if self.team.share.size > 1 else ():
+            if buffer.is_floating_point():
+                everyones = self.team.concatenate([buffer.cpu().numpy()[None]])
+                buffer.copy_(torch.as_tensor(everyones.mean(axis=0)))
 
     def out_of_patience(self) -> bool:
         return len(self.state.position.finished) - self.state.position.best_epoch >= self.patience

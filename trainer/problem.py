@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from graphmill.common.errors import InputError
+from graphmill.samplers import Sampler
 from graphmill.storage.graph import Graph
+from graphmill.trainer.facts import Facts, WithFacts
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.recipe import Recipe
 from graphmill.trainer.tasks import Classes, Splits
@@ -20,6 +23,12 @@ class Problem:
 
     @classmethod
     def prepare(cls, graph: Graph, recipe: Recipe) -> "Problem":
+        if recipe.train.precision != "float32" and not recipe.model.is_fused:
+            raise InputError(
+                f"train.precision is {recipe.train.precision}, which only the native GraphSAGE and GAT take. "
+                "Use float32."
+            )
+        recipe = recipe.model_copy(update={"model": recipe.model.checked()})
         splits = recipe.task.splits(graph)
         task = recipe.task.fit(graph, splits)
         if recipe.sampler.inductive:
@@ -27,6 +36,16 @@ class Problem:
         return cls(
             graph, recipe.resolved(graph, splits.train), splits, task, Encoder.fit(graph, splits.train)
         )
+
+    @property
+    def facts(self) -> Facts:
+        return Facts.read_by(self.recipe.model)
+
+    @property
+    def sampler(self) -> Sampler:
+        """What makes the steps' batches. Only the recipe's own, unwrapped, may be moved to a GPU."""
+        sampler = self.recipe.sampler
+        return sampler if self.recipe.model.is_fused else WithFacts.around(sampler, self.facts)
 
     def notes(self) -> list[str]:
         """Say what was found and what was chosen."""

@@ -9,7 +9,7 @@ from graphmill.common.errors import InputError
 from graphmill.common.section import Section, section_of_type
 from graphmill.samplers import SAMPLERS, Neighbor, Sampler
 from graphmill.storage.graph import Graph
-from graphmill.trainer.models import Architecture, Gat, Sage
+from graphmill.trainer.models import AnyArchitecture, Sage
 from graphmill.trainer.tasks import NodeClassification
 
 _MANY_LABELS = 50_000
@@ -31,9 +31,6 @@ class Train(Section):
     """Of features and activations. bfloat16 needs a GPU; weights and sums stay in float32."""
     checkpoint_seconds: NonNegativeFloat = 10.0
     """The time between checkpoints."""
-
-
-AnyArchitecture = Annotated[SerializeAsAny[Architecture], BeforeValidator(section_of_type([Sage, Gat]))]
 
 
 class Recipe(Section):

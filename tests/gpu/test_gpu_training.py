@@ -11,7 +11,7 @@ import graphmill as gm
 from graphmill.common import devices
 from graphmill.deploy.workspace import Workspace
 from graphmill.samplers import SAMPLERS
-from graphmill.trainer import evaluation, inference, loop
+from graphmill.trainer import evaluation, inference, loop, scoring
 
 pytest.importorskip("triton")
 from graphmill.trainer.gpu.site import GpuSite
@@ -134,7 +134,7 @@ def test_weights_spoiled_by_the_last_step_before_a_checkpoint_are_not_saved(gpu,
 
 def test_sampled_validation_reads_through_the_cache(gpu, on_cpu, monkeypatch):
     monkeypatch.setattr(evaluation, "_CHEAP_EDGES", 0)
-    monkeypatch.setattr(evaluation, "_FANOUT", 2)
+    monkeypatch.setattr(scoring, "FANOUT", 2)
     chosen = settings(max_steps=1) | {"resources": {"graph_gb_per_gpu": 6e-6}}
     actual, expected = train(TABLES, **chosen), on_cpu(train, TABLES, **chosen)
     assert actual.epochs[0]["val"]["loss"] != pytest.approx(actual.metrics["val"]["loss"], rel=1e-3)

@@ -1,6 +1,6 @@
 """The graph attention network (Veličković et al. 2018)."""
 
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from pydantic import PositiveInt, model_validator
@@ -9,14 +9,16 @@ from torch import Tensor
 from graphmill.common.section import Probability
 from graphmill.samplers import Block
 from graphmill.trainer import ops
-from graphmill.trainer.models.stack import Architecture, Layer, glorot
+from graphmill.trainer.models.stack import Layer, Shape, Stacked, glorot
 
 
-class Gat(Architecture):
+class Gat(Stacked):
     type: Literal["gat"] = "gat"
     heads: PositiveInt = 4
     """They divide `hidden` among them. The last layer has one."""
     attention_dropout: Probability = 0.0
+
+    in_dgl: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -24,18 +26,24 @@ class Gat(Architecture):
             raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads}).")
         return self
 
-    def layer(self, inputs: int, outputs: int, last: bool) -> Layer:
-        return GatLayer(self, inputs, outputs, last)
+    @property
+    def is_fused(self) -> bool:
+        return self.engine == "native"
+
+    def layer(self, shape: Shape) -> Layer:
+        return GatLayer(self, shape)
 
 
 class GatLayer(Layer):
     """Each node attends to its neighbours and to itself, so an isolated node keeps its own features."""
 
-    def __init__(self, settings: Gat, inputs: int, outputs: int, last: bool) -> None:
-        super().__init__(settings, inputs, outputs, last)
-        self.heads, self.attention_dropout = 1 if last else settings.heads, settings.attention_dropout
-        self.weight = glorot(inputs, outputs)
-        self.attention = glorot(2, self.heads, outputs // self.heads)  # for sources, and for destinations
+    def __init__(self, settings: Gat, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        self.heads, self.attention_dropout = 1 if self.last else settings.heads, settings.attention_dropout
+        self.weight = glorot(self.inputs, self.outputs)
+        self.attention = glorot(
+            2, self.heads, self.outputs // self.heads
+        )  # for sources, and for destinations
 
     def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
         # a · (x W) = (W a) · x, so the raw rows give the scores, and only destinations are projected.

@@ -1,27 +1,33 @@
 """GraphSAGE with the mean aggregator (Hamilton et al. 2017)."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
 from graphmill.samplers import Block
 from graphmill.trainer import ops
-from graphmill.trainer.models.stack import Architecture, Layer, glorot
+from graphmill.trainer.models.stack import Layer, Shape, Stacked, glorot
 
 
-class Sage(Architecture):
+class Sage(Stacked):
     type: Literal["sage"] = "sage"
 
-    def layer(self, inputs: int, outputs: int, last: bool) -> Layer:
-        return SageLayer(self, inputs, outputs, last)
+    in_dgl: ClassVar[bool] = True
+
+    @property
+    def is_fused(self) -> bool:
+        return self.engine == "native"
+
+    def layer(self, shape: Shape) -> Layer:
+        return SageLayer(self, shape)
 
 
 class SageLayer(Layer):
     """`x[v] @ weight[0] + mean(x[u] for each neighbour u) @ weight[1]`"""
 
-    def __init__(self, settings: Sage, inputs: int, outputs: int, last: bool) -> None:
-        super().__init__(settings, inputs, outputs, last)
-        self.weight = glorot(2, inputs, outputs)
+    def __init__(self, settings: Sage, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        self.weight = glorot(2, shape.inputs, shape.outputs)
 
     def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
         own_and_mean = ops.aggregate(x, block.beside_selves).view(block.num_dst, 2 * self.inputs)

@@ -3,68 +3,88 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Annotated, Literal, cast
+from typing import ClassVar, NamedTuple, Self, cast
 
 import torch
-from pydantic import Field
+from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from graphmill.common.section import Probability, Section
+from graphmill.common.dgl_import import import_dgl
 from graphmill.samplers import Block
 from graphmill.trainer import ops
+from graphmill.trainer.models.network import Architecture, Network, rows_in_use
 from graphmill.trainer.ops import Rows
 
 _EDGE_COST = 6  # moving one value along an edge, in multiply-adds of a matrix product
 
 
-class Architecture(Section):
-    engine: Literal["native"] = "native"
-    layers: Annotated[int, Field(ge=1, le=64)] | None = None
-    """Hops that a prediction can see."""
-    hidden: Annotated[int, Field(ge=1, le=16384)] | None = None
-    dropout: Probability = 0.5
-    """Between layers."""
-    input_dropout: Probability = 0.0
-    """On the features."""
+class Shape(NamedTuple):
+    inputs: int
+    outputs: int
+    last: bool  # it gives the network's outputs, and so has no activation
+
+
+class Stacked(Architecture):
     residual: bool = False
     """Add each layer's input to its output, through a projection where their widths differ."""
     layer_norm: bool = False
     """Normalise before each activation."""
 
+    in_dgl: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _check_engine(self) -> Self:
+        if self.engine == "dgl" and not self.in_dgl:
+            raise ValueError("engine dgl has sage, gat, gcn and gin. Use one of those, or engine native.")
+        return self
+
     @abstractmethod
-    def layer(self, inputs: int, outputs: int, last: bool) -> "Layer": ...
+    def layer(self, shape: Shape) -> "Layer": ...
+
+    def checked(self) -> Self:
+        if self.engine == "dgl":
+            import_dgl()
+        return self
+
+    @property
+    def is_layered(self) -> bool:
+        return True
 
     def build(self, inputs: int, outputs: int) -> "Stack":
         assert self.layers and self.hidden, "the defaults are chosen first"
         widths = pairwise([inputs, *[self.hidden] * (self.layers - 1), outputs])
-        layers = [self.layer(a, b, last=i == self.layers) for i, (a, b) in enumerate(widths, start=1)]
-        return Stack(layers, self.input_dropout)
+        layers = [self.layer(Shape(a, b, last=i == self.layers)) for i, (a, b) in enumerate(widths, start=1)]
+        if self.engine == "dgl":
+            from graphmill.trainer.models.dgl_layers import DglLayer  # which builds on this module
+
+            layers = [DglLayer(self, layer) for layer in layers]
+        return Stack(self, layers)
 
 
 class Layer(nn.Module, ABC):
     """One round of messages, then the skip connection, bias, norm and activation.
 
-    A layer is linear in its messages, so it may apply its weights before the edges or after them.
+    A layer that is linear in its messages may apply its weights before the edges or after them.
     Subclasses write both orders, and the sizes at hand decide which is cheaper.
     """
 
-    def __init__(self, settings: Architecture, inputs: int, outputs: int, last: bool) -> None:
+    def __init__(self, settings: Stacked, shape: Shape) -> None:
         super().__init__()
-        self.inputs, self.outputs, self.last = inputs, outputs, last
+        self.inputs, self.outputs, self.last = inputs, outputs, last = shape
         self.dropout, self.residual = settings.dropout, settings.residual
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.skip = glorot(inputs, outputs) if settings.residual and inputs != outputs else None
         self.norm = nn.LayerNorm(outputs) if settings.layer_norm and not last else None
 
     @abstractmethod
-    def pass_then_project(self, x: Tensor, block: Block) -> Tensor: ...
-
-    @abstractmethod
     def project(self, x: Rows) -> list[Tensor]: ...
 
     @abstractmethod
     def pass_projected(self, projected: list[Tensor], block: Block) -> Tensor: ...
+
+    @abstractmethod
+    def pass_then_project(self, x: Tensor, block: Block) -> Tensor: ...
 
     def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
         products = self.inputs * self.outputs
@@ -75,7 +95,8 @@ class Layer(nn.Module, ABC):
         sources = min(block.num_src, block.num_edges + block.num_dst)
         if isinstance(x, Tensor) and not self.projects_first(sources, block.num_dst, block.num_edges):
             return self.from_inputs(x, block)
-        x, block = rows_in_use(x, block) if sources < block.num_src else (x, block)
+        if sources < block.num_src:
+            x, (block,) = rows_in_use(x, [block])
         return self.from_prepared(self.prepare(x), block)
 
     def from_inputs(self, x: Tensor, block: Block) -> Tensor:
@@ -91,9 +112,7 @@ class Layer(nn.Module, ABC):
         return self._finish(self.pass_projected(prepared, block), skipped)
 
     def _skip(self, x: Rows) -> Tensor:
-        if self.skip is not None:
-            return ops.project(x, self.skip)
-        return x if isinstance(x, Tensor) else ops.project(x, torch.eye(self.inputs, device=self.bias.device))
+        return ops.dense_rows(x) if self.skip is None else ops.project(x, self.skip)
 
     def _finish(self, out: Tensor, skipped: Tensor | None) -> Tensor:
         if skipped is not None:
@@ -107,10 +126,10 @@ class Layer(nn.Module, ABC):
         return ops.activate(out, bias, self.dropout if self.training else 0.0)
 
 
-class Stack(nn.Module):
-    def __init__(self, layers: Sequence[Layer], input_dropout: float) -> None:
-        super().__init__()
-        self.layers, self.input_dropout = nn.ModuleList(layers), input_dropout
+class Stack(Network):
+    def __init__(self, settings: Stacked, layers: Sequence[Layer]) -> None:
+        super().__init__(settings)
+        self.layers = nn.ModuleList(layers)
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -118,20 +137,11 @@ class Stack(nn.Module):
     def __iter__(self) -> Iterator[Layer]:
         return (cast(Layer, layer) for layer in self.layers)
 
-    def forward(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
-        """Map the first block's input rows to the last block's output rows."""
-        if self.training and self.input_dropout:
-            x, first = rows_in_use(x, blocks[0])
-            x, blocks = ops.drop_out(x, self.input_dropout), [first, *blocks[1:]]
+    def propagate(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
         for layer, block in zip(self, blocks, strict=True):
             x = layer(x, block)
         assert isinstance(x, Tensor)
         return x
-
-
-def rows_in_use(x: Rows, block: Block) -> tuple[Rows, Block]:
-    rows, block = block.compacted
-    return ops.select(x, rows), block
 
 
 def glorot(*shape: int) -> nn.Parameter:

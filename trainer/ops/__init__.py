@@ -2,7 +2,7 @@
 
 from graphmill.trainer.ops.dense import activate, linear
 from graphmill.trainer.ops.graph import aggregate, attend, take
-from graphmill.trainer.ops.rows import Rows, SparseRows, drop_out, project, select
+from graphmill.trainer.ops.rows import Rows, SparseRows, dense_rows, drop_out, project, select
 
 __all__ = [
     "Rows",
@@ -10,6 +10,7 @@ __all__ = [
     "activate",
     "aggregate",
     "attend",
+    "dense_rows",
     "drop_out",
     "linear",
     "project",

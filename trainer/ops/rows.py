@@ -39,6 +39,13 @@ def project(x: Rows, weight: Tensor) -> Tensor:
     return linear(x, weight) if isinstance(x, Tensor) else aggregate(weight, x.pattern, x.values)
 
 
+def dense_rows(x: Rows) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    rows = x.values.new_zeros(len(x), x.pattern.num_src)
+    return rows.index_put_((x.pattern.destinations, x.pattern.sources), x.values)
+
+
 def select(x: Rows, rows: Tensor) -> Rows:
     """Return a copy of some rows."""
     if isinstance(x, Tensor):

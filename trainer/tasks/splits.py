@@ -4,7 +4,6 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BeforeValidator
 
 from graphmill.common.errors import InputError, examples
@@ -12,9 +11,9 @@ from graphmill.common.jit import kernel
 from graphmill.common.keys import draw, uniform
 from graphmill.storage.graph import Graph
 from graphmill.storage.ids import id_keys
+from graphmill.storage.split_column import split_numbers
 
 DEFAULT_FRACTIONS = 0.8, 0.1, 0.1
-_NAMES = {"train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": 3}
 
 
 def _check_split(split: Any) -> Any:
@@ -46,24 +45,13 @@ def split_nodes(graph: Graph, split: Split | None, labelled: np.ndarray) -> Spli
     """Divide the labelled nodes by a column, or by fractions."""
     if split is None:
         split = "split" if "split" in graph.node_type.columns else DEFAULT_FRACTIONS
-    parts = _by_column(graph, split) if isinstance(split, str) else _by_id(graph.ids, split)
+    parts = split_numbers(graph.column(split), split) if isinstance(split, str) else _by_id(graph.ids, split)
     splits = Splits(*(np.flatnonzero(labelled & (parts == part)).astype(np.int32) for part in range(3)))
     if not len(splits.train):
         raise InputError(
             f"No labelled node falls in the training split {split!r}. Check task.label and task.split."
         )
     return splits
-
-
-def _by_column(graph: Graph, name: str) -> np.ndarray:
-    column = graph.column(name)
-    values = pc.unique(column)
-    spelled = ["" if value is None else str(value).strip().lower() for value in values.to_pylist()]
-    if unknown := [value for value in spelled if value not in _NAMES]:
-        raise InputError(
-            f"The split column {name!r} holds {examples(unknown)}. Use train, val, test, or nothing."
-        )
-    return np.array([_NAMES[value] for value in spelled], np.int8)[pc.index_in(column, values).to_numpy()]
 
 
 def _by_id(ids: pa.ChunkedArray, fractions: tuple[float, ...]) -> np.ndarray:

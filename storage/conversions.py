@@ -1,0 +1,114 @@
+"""Whole graphs to and from DGL and PyG, with their features, labels and masks."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from graphmill.common.dgl_import import import_dgl
+from graphmill.common.errors import InputError
+from graphmill.storage.graph import Graph
+from graphmill.storage.importer import import_graph
+from graphmill.storage.split_column import SPLITS, split_numbers
+from graphmill.storage.vectors import is_list, is_number
+
+_NAMES = {"feat": "features", "x": "features", "edge_attr": "features", "y": "label", "labels": "label"}
+
+
+def from_dgl(graph: Any, out: str | Path | None = None) -> Graph:
+    """Import a DGL graph to the folder `out`, by default a new temporary one. A node's id is its number."""
+    if not graph.is_homogeneous:
+        raise InputError("The DGL graph has several types. Convert it with dgl.to_homogeneous first.")
+    return _import(graph.num_nodes(), *graph.edges(order="eid"), graph.ndata, graph.edata, out)
+
+
+def from_pyg(data: Any, out: str | Path | None = None) -> Graph:
+    """Import a PyG `Data` likewise."""
+    if not isinstance(getattr(data, "edge_index", None), Tensor):
+        raise InputError("The PyG graph has no edge_index. Give a Data, such as HeteroData.to_homogeneous().")
+    values = {name: value for name, value in data if isinstance(value, Tensor) and name != "edge_index"}
+    edges = {name: value for name, value in values.items() if data.is_edge_attr(name)}
+    nodes = {name: value for name, value in values.items() if data.is_node_attr(name)}
+    return _import(data.num_nodes, *data.edge_index, nodes, edges, out)
+
+
+def to_dgl(graph: Graph) -> Any:
+    """Return a DGL graph whose node i is `graph.ids[i]`, with an undirected edge in both directions."""
+    dgl = import_dgl()
+    destinations = np.repeat(np.arange(graph.num_nodes), np.diff(graph.offsets))
+    ends = torch.from_numpy(graph.neighbours.astype(np.int64)), torch.from_numpy(destinations)
+    converted = dgl.graph(ends, num_nodes=graph.num_nodes)
+    columns = {name: _tensor(graph.column(name)) for name in graph.node_type.columns}
+    if features := [part for name in graph.node_type.features if (part := columns.pop(name)) is not None]:
+        columns["feat"] = torch.column_stack(features).float()
+    if "label" in columns and columns["label"] is None and not is_list(graph.column_type("label")):
+        labels = graph.column("label")
+        numbers = pc.index_in(labels, pc.unique(labels).drop_null().sort()).cast(pa.int64())
+        columns["label"] = _tensor(numbers.fill_null(-100))  # which torch's losses ignore
+    if "split" in columns:
+        parts = torch.from_numpy(split_numbers(graph.column("split"), "split"))
+        columns |= {f"{name}_mask": parts == number for number, name in enumerate(SPLITS)}
+    converted.ndata.update({name: values for name, values in columns.items() if values is not None})
+    return converted
+
+
+def _tensor(column: pa.ChunkedArray) -> Tensor | None:
+    """Return None unless the column is all numbers, or all vectors of one width."""
+    values, shape = column.combine_chunks(), [len(column)]
+    if is_list(values.type) and not values.null_count:
+        widths = np.unique(pc.list_value_length(values))
+        values, shape = values.flatten(), [*shape, *widths]
+    if pa.types.is_floating(values.type):
+        values = values.fill_null(np.nan)
+    if values.null_count or len(shape) > 2 or not is_number(values.type) or pa.types.is_decimal(values.type):
+        return None
+    return torch.tensor(values.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def _import(
+    count: int,
+    src: Tensor,
+    dst: Tensor,
+    node_data: Mapping[str, Tensor],
+    edge_data: Mapping[str, Tensor],
+    out: str | Path | None,
+) -> Graph:
+    ends = {"src": src.cpu().long().numpy(), "dst": dst.cpu().long().numpy()}
+    nodes, edges = {"id": np.arange(count)} | _columns(node_data), pa.table(_columns(edge_data) | ends)
+    split = np.full(count, None, object)
+    for name in SPLITS:
+        if (mask := node_data.get(f"{name}_mask")) is not None:
+            split[(mask if mask.dim() == 1 else mask[:, 0]).cpu().numpy() != 0] = name
+            nodes["split"] = pa.array(split, pa.string())
+    # Both libraries spell an undirected edge as two. Storing it once keeps link prediction honest.
+    forward, backward = ends["src"] << 32 | ends["dst"], ends["dst"] << 32 | ends["src"]
+    order, reverse = np.argsort(forward, kind="stable"), np.argsort(backward, kind="stable")
+    attributes = edges.drop_columns(list(ends))
+    is_undirected = np.array_equal(forward[order], backward[reverse]) and (
+        not attributes.num_columns or attributes.take(order).equals(attributes.take(reverse))
+    )
+    edges = edges.filter(ends["src"] <= ends["dst"]) if is_undirected else edges
+    data = {"nodes": pa.table(nodes), "edges": edges, "directed": not is_undirected}
+    return import_graph(data, out or tempfile.mkdtemp(prefix="graphmill-graph-"))
+
+
+def _columns(data: Mapping[str, Tensor]) -> dict[str, Any]:
+    columns = {}
+    for name, tensor in data.items():
+        if name.removesuffix("_mask") in SPLITS:
+            continue
+        tensor = tensor.detach().cpu().to_dense()
+        values = (tensor.float() if tensor.dtype in (torch.half, torch.bfloat16) else tensor).numpy()
+        width = int(np.prod(values.shape[1:]))
+        name = name if _NAMES.get(name) in data else _NAMES.get(name, name)
+        is_vector = width > 1 or name == "features"
+        columns[name] = (
+            pa.FixedSizeListArray.from_arrays(values.ravel(), width) if is_vector else values.ravel()
+        )
+    return columns
