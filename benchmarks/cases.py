@@ -30,8 +30,9 @@ def minibatch_peers(work: str, warmup: int, steps: int, sampler: str = "neighbor
 
 
 def sampler_case(sampler: str) -> Case:
+    work = "relabelled" if sampler == "labor" else "subgraph"
     return Case(
-        {f"Sampling, `{sampler}`": lambda ours: ours.sampling(sampler, relabel=True)},
+        {f"Sampling, `{sampler}`": lambda ours: ours.sampling(sampler, work)},
         minibatch_peers("sampling", warmup=2, steps=3 if sampler == "saint_edge" else 12, sampler=sampler),
         speedup={"installed": 3},
     )
@@ -55,8 +56,8 @@ CASES = {
     ),
     "sampling": Case(
         {
-            "Neighbour sampling, as training uses it": lambda ours: ours.sampling("neighbor", relabel=False),
-            "Neighbour sampling, all hops relabelled": lambda ours: ours.sampling("neighbor", relabel=True),
+            "Neighbour sampling, as training uses it": lambda ours: ours.sampling("neighbor", "batch"),
+            "Neighbour sampling, all hops relabelled": lambda ours: ours.sampling("neighbor", "relabelled"),
         },
         minibatch_peers("sampling", warmup=3, steps=15),
         speedup={"installed": 4, "tuned": 4},

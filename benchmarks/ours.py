@@ -39,10 +39,10 @@ class Graphmill:
         preload_tables(dataset(self.work, self.shape))
         return self._import(self.shape)
 
-    def sampling(self, sampler: str, relabel: bool) -> Measurement:
+    def sampling(self, sampler: str, work: str) -> Measurement:
         settings = json.dumps(workload.sampler(sampler, self.shape.nodes))
         script = ["benchmarks.sample_batches", self._graph(self.shape), settings]
-        whole, seconds = self._run(sys.executable, "-m", *script, *["--relabel"] * relabel)
+        whole, seconds = self._run(sys.executable, "-m", *script, work)
         return replace(whole, seconds=seconds)
 
     def step(self, model: str) -> Measurement:

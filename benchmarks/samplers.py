@@ -21,7 +21,7 @@ def growth(work: Path) -> None:
     columns = []
     for shape in (TENTH, SCALES["full"]):
         ours = Graphmill(work, shape)
-        columns.append([1000 * ours.sampling(name, relabel=False).seconds for name in sampled])
+        columns.append([1000 * ours.sampling(name, "batch").seconds for name in sampled])
     print("| Sampler | A tenth, ms | Whole, ms | Ratio |\n|---|--:|--:|--:|")
     for name, tenth, whole in zip(sampled, *columns, strict=True):
         print(f"| `{name}` | {tenth:.1f} | {whole:.1f} | {whole / tenth:.2f} |")

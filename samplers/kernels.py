@@ -102,6 +102,17 @@ def _fetch(start: int, stop: int, values: np.ndarray, positions: np.ndarray, fet
         fetched[i] = values[positions[i]]
 
 
+@kernel
+def count_at_most(ascending: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Like `searchsorted` on the right, but all searches halve together, so their cache misses overlap."""
+    counts, span = np.zeros(len(limits), np.int64), len(ascending) + 1
+    while span > 1:
+        half, span = span // 2, span - span // 2
+        for i in range(len(limits)):
+            counts[i] += half * (ascending[np.uint64(counts[i] + half - 1)] <= limits[i])
+    return counts
+
+
 def relabel(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct nodes in order of first appearance, and each node's place among them.
 

@@ -15,7 +15,7 @@ from graphmill.common.keys import derive
 from graphmill.samplers.base import DEFAULT_LAYERS, ByWeight, Share, Step, node_numbers
 from graphmill.samplers.batch import Batch
 from graphmill.samplers.grown import Distance
-from graphmill.samplers.kernels import fetch
+from graphmill.samplers.kernels import count_at_most, fetch
 from graphmill.samplers.normalisers import Normalisers, estimate_normalisers
 from graphmill.samplers.subgraph import Subgraph, SubgraphSampler
 from graphmill.samplers.walks import frontier_walk, walk
@@ -109,7 +109,7 @@ class SaintNode(Saint):
         # Drawing v by 1 / degree(v), and then one of its neighbours, needs no table of edges.
         (totals,) = graph.topology.derive("inverse-degrees", "", build)
         points = np.sort(np.random.default_rng(key).random(size)) * totals[-1]
-        return walk(graph, np.searchsorted(totals[:-1], points, "right"), 1, key)[1]
+        return walk(graph, count_at_most(totals[:-1], points), 1, key)[1]
 
 
 class SaintEdge(Saint):
