@@ -72,7 +72,7 @@ class Block:
 
     @property
     def is_compact(self) -> bool:
-        """Whether the destinations are the first input rows, and no more rows are given than could be read."""
+        """Whether the destinations are the first input rows, and few rows can go unread."""
         in_order = torch.arange(self.num_dst, dtype=torch.int32, device=self.selves.device)
         return self.num_src <= self.num_dst + self.num_edges and torch.equal(self.selves, in_order)
 

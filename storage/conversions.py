@@ -25,7 +25,7 @@ def from_dgl(graph: Any, out: str | Path | None = None) -> Graph:
     """Import a DGL graph to the folder `out`, by default a new temporary one. A node's id is its number."""
     if not graph.is_homogeneous:
         raise InputError("The DGL graph has several types. Convert it with dgl.to_homogeneous first.")
-    return _import(graph.num_nodes(), *graph.edges(order="eid"), graph.ndata, graph.edata, out)
+    return _import(graph.num_nodes(), graph.edges(order="eid"), graph.ndata, graph.edata, out)
 
 
 def from_pyg(data: Any, out: str | Path | None = None) -> Graph:
@@ -35,7 +35,7 @@ def from_pyg(data: Any, out: str | Path | None = None) -> Graph:
     values = {name: value for name, value in data if isinstance(value, Tensor) and name != "edge_index"}
     edges = {name: value for name, value in values.items() if data.is_edge_attr(name)}
     nodes = {name: value for name, value in values.items() if data.is_node_attr(name)}
-    return _import(data.num_nodes, *data.edge_index, nodes, edges, out)
+    return _import(data.num_nodes, data.edge_index, nodes, edges, out)
 
 
 def to_dgl(graph: Graph) -> Any:
@@ -73,13 +73,12 @@ def _tensor(column: pa.ChunkedArray) -> Tensor | None:
 
 def _import(
     count: int,
-    src: Tensor,
-    dst: Tensor,
+    edge_index: Any,
     node_data: Mapping[str, Tensor],
     edge_data: Mapping[str, Tensor],
     out: str | Path | None,
 ) -> Graph:
-    ends = {"src": src.cpu().long().numpy(), "dst": dst.cpu().long().numpy()}
+    ends = {name: end.cpu().long().numpy() for name, end in zip(("src", "dst"), edge_index, strict=True)}
     nodes, edges = {"id": np.arange(count)} | _columns(node_data), pa.table(_columns(edge_data) | ends)
     split = np.full(count, None, object)
     for name in SPLITS:

@@ -145,7 +145,7 @@ class LoadedBatch:
         return blocks
 
     def to_pyg(self) -> Any:
-        """Return a PyG `Data` with `x`, `n_id`, `y`, `batch_size`, and an (edge_index, size) for each layer."""
+        """Return a PyG `Data` with `x`, `n_id`, `y`, `batch_size`, and `layers` of (edge_index, size)."""
         data = Inputs(self.x, self.blocks).to_pyg()
         data.n_id, data.y = self.input_nodes, self.y if self._loader._is_labelled else None
         return data

@@ -4,5 +4,5 @@ name: own_sage
 data:
   nodes: {path: ../../demo/accounts.parquet, features: [age_days, mean_amount, night_share, devices, verified]}
   edges: {path: ../../demo/transfers.parquet, src: payer, dst: payee}
-task: {type: node_classification}
+task: {type: node_classification, label: status, split: [0.6, 0.2, 0.2]}
 model: {type: "sage_model:Sage", engine: dgl, layers: 2, hidden: 64}

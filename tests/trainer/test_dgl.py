@@ -7,7 +7,7 @@ import dense
 import numpy as np
 import pytest
 import torch
-from graphs import command, communities, imported, train, weights, write_job
+from graphs import command, communities, imported, train, weights
 
 import graphmill as gm
 from graphmill.samplers import Neighbor, SaintWalk
@@ -100,8 +100,7 @@ def test_a_dgl_without_cuda_refuses_to_train_on_a_gpu(gpu, monkeypatch):
 
 
 def test_the_examples_model_trains_from_its_job_and_loads_only_with_leave():
-    write_job(communities())
-    tables = [f"data.{name}={Path(name).absolute()}.parquet" for name in ("nodes", "edges")]
+    tables = ["data=null", f"graph={imported(communities()).path}", "task=node_classification"]
     result = gm.train(gm.Job.load(EXAMPLE / "job.yaml", [*tables, "train.epochs=30"]), progress=False)
     assert result.metrics["test"]["accuracy"] > 0.85
     with pytest.raises(gm.InputError, match=r"sage_model:Sage.*--allow-code"):

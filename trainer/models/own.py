@@ -21,7 +21,7 @@ from graphmill.trainer.models.network import Architecture, Network, rows_in_use
 class Own(Architecture):
     """With `engine: dgl` the module is called as `module(blocks, x)`, and otherwise as `module(batch)`."""
 
-    type: Annotated[str, Field(pattern=r"^\w[\w.]*:\w+$")]
+    type: Annotated[str, Field(pattern=r"^\w[\w.]*:\w+$")] = "package.module:Class"
     args: dict[str, JsonValue] | None = None
     """The class's keywords. `$inputs`, `$hidden`, `$outputs`, `$layers` and `$dropout` stand for those
     values. Default: the first three, by position."""
