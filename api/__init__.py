@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphmill import samplers
     from graphmill.common.errors import GraphmillError, InputError
+    from graphmill.deploy.importing import import_graph
     from graphmill.deploy.job import Job
+    from graphmill.deploy.scoring import score
     from graphmill.deploy.training import Result, load_model, resume, train
     from graphmill.storage.graph import Graph, open_graph
-    from graphmill.storage.importer import import_graph
     from graphmill.trainer import ops
     from graphmill.trainer.bundle import Model
     from graphmill.trainer.loader import Loader
@@ -31,16 +32,18 @@ __all__ = [
     "ops",
     "resume",
     "samplers",
+    "score",
     "train",
 ]
 
 _PACKAGES = {"ops": "trainer.ops", "samplers": "samplers"}
 _HOMES = {
     "common.errors": ["GraphmillError", "InputError"],
+    "deploy.importing": ["import_graph"],
     "deploy.job": ["Job"],
+    "deploy.scoring": ["score"],
     "deploy.training": ["Result", "load_model", "resume", "train"],
     "storage.graph": ["Graph", "open_graph"],
-    "storage.importer": ["import_graph"],
     "trainer.bundle": ["Model"],
     "trainer.loader": ["Loader"],
 }

@@ -25,16 +25,22 @@ app.add_typer(runs, name="runs")
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 WorkspacePath = Annotated[
-    str | None, Option("--workspace", help="Default: $GRAPHMILL_WORKSPACE, else ./graphmill-workspace.")
+    str | None,
+    Option(
+        "--workspace",
+        help="A folder or s3:// URL. Default: $GRAPHMILL_WORKSPACE, else ./graphmill-workspace.",
+    ),
 ]
 ModelName = Annotated[str, Argument(help="A bundle's folder, or a job's name.")]
 GraphToScore = Annotated[
     str | None, Option("--graph", help="Default: the graph that the model was trained on.")
 ]
-ParquetOut = Annotated[str, Option("--out", help="The Parquet file to write.")]
+ParquetOut = Annotated[str, Option("--out", help="The Parquet file to write, or several workers' folder.")]
 InferenceMemory = Annotated[
-    float, Option("--memory", min=0, help="GiB for layers' outputs; the rest goes to disk.")
+    float | None,
+    Option("--memory", min=0, help="GiB for layers' outputs; the rest goes to disk. Default: 3."),
 ]
+Address = Annotated[str | None, Option(help="A Ray cluster to work on: its head's host:port, or auto.")]
 
 
 @app.command("import")
@@ -50,6 +56,7 @@ def import_(
     ] = None,
     clusters: Annotated[int | None, Option(min=1, help="How many clusters to store the nodes in.")] = None,
     memory: Annotated[str | None, Option(help="The budget for rows in flight. Default: 1GiB.")] = None,
+    address: Address = None,
     workspace: WorkspacePath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -73,7 +80,8 @@ def import_(
         "clusters": clusters,
         "memory": memory,
     }
-    show(gm.import_graph(data | {key: value for key, value in given.items() if value}, out).info(), as_json)
+    data |= {key: value for key, value in given.items() if value}
+    show(gm.import_graph(data, out, address=address).info(), as_json)
 
 
 @app.command()
@@ -107,14 +115,18 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         model: ModelName,
         out: ParquetOut,
         graph: GraphToScore = None,
-        memory: InferenceMemory = 3,
+        memory: InferenceMemory = None,
+        workers: Annotated[int | None, Option(min=1, help="Default: 1, or all that a cluster has.")] = None,
+        address: Address = None,
+        placement: Annotated[str | None, Option(help="replicated, sharded or sharded_edges.")] = None,
         workspace: WorkspacePath = None,
         as_json: AsJson = False,
     ) -> None:
-        loaded = gm.load_model(model, workspace=workspace)
-        opened = gm.open_graph(graph or loaded.description.graph)
-        rows = loaded.write(kind, out, opened, int(memory * 2**30))
-        show({"out": out, "rows": rows, "graph": str(opened.path), "graph_version": opened.version}, as_json)
+        resources = {"workers": workers, "address": address, "placement": placement}
+        size = None if memory is None else int(memory * 2**30)
+        show(
+            gm.score(kind, model, out, graph, resources=resources, memory=size, workspace=workspace), as_json
+        )
 
 
 _add_scoring_command("predict", "Write every node's prediction and scores.")
@@ -141,9 +153,14 @@ def show_run(run: str, workspace: WorkspacePath = None, as_json: AsJson = False)
 
 
 @runs.command()
-def resume(run: str, workspace: WorkspacePath = None, as_json: AsJson = False) -> None:
+def resume(
+    run: str,
+    overrides: Annotated[list[str] | None, Argument(help="Such as resources.workers=2.")] = None,
+    workspace: WorkspacePath = None,
+    as_json: AsJson = False,
+) -> None:
     """Carry on a run from its last checkpoint."""
-    show(asdict(gm.resume(run, workspace=workspace)), as_json)
+    show(asdict(gm.resume(run, overrides or (), workspace=workspace)), as_json)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The errors that reach a user as one message, with no traceback."""
 
 import difflib
+import socket
 from collections.abc import Iterable
 
 
@@ -14,6 +15,17 @@ class InputError(GraphmillError, ValueError):
     """A fault in what the user gave. The message names its place and the mend."""
 
     exit_code = 2
+
+
+class Outage(GraphmillError):
+    """Something out of reach for now: the same work may succeed later."""
+
+
+def out_of_sight(path: object) -> InputError:
+    return InputError(
+        f"The machine {socket.gethostname()} cannot see {path}. On a cluster, keep graphs, outputs and the "
+        "workspace at an s3:// URL, or on a disk that every machine mounts at the same path."
+    )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

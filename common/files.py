@@ -1,9 +1,10 @@
-"""Writes that appear whole or not at all, and this machine's cache folder."""
+"""Places on disk or in S3, writes that appear whole or not at all, and this machine's cache folder."""
 
 import mmap
 import os
 import re
 import secrets
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,14 +12,19 @@ from pathlib import Path
 
 import platformdirs
 
-from graphmill.common.errors import InputError
+from graphmill.common.errors import GraphmillError, InputError
+from graphmill.common.s3 import S3Path
+
+Place = Path | S3Path
 
 
-def local_path(location: str | Path, folder: str | Path = "") -> Path:
-    """Return a user's path made absolute, from `folder` if it is relative."""
-    if re.match(r"\w{2,}:/", str(location)):
-        raise InputError(f"{location} is a URL, and only local paths are supported.")
-    return Path(folder, Path(location).expanduser()).absolute()
+def locate(location: str | Place, folder: str | Path = "") -> Place:
+    """Return a user's URL, or their path made absolute, from `folder` if it is relative."""
+    if (text := str(location)).startswith("s3://"):
+        return S3Path.parse(text)
+    if re.match(r"\w{2,}:/", text):
+        raise InputError(f"{text} is not a kind of URL that graphmill reads. Use s3:// or a local path.")
+    return Path(folder, Path(text).expanduser()).absolute()
 
 
 def cache_folder() -> Path:
@@ -26,26 +32,46 @@ def cache_folder() -> Path:
     return Path(os.environ.get("GRAPHMILL_CACHE") or platformdirs.user_cache_dir("graphmill")).absolute()
 
 
+def scratch_folder() -> Path:
+    """Return a local folder for large files that are on their way somewhere else."""
+    (folder := cache_folder() / "scratch").mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 @contextmanager
-def atomic(path: Path, *, replace: bool = True) -> Iterator[Path]:
-    """Yield a draft to write, then put it at `path` durably, in one step.
+def atomic(path: Place, *, replace: bool = True) -> Iterator[Path]:
+    """Yield a local draft to write, then put it at `path` durably, in one step.
 
     Without `replace`, raise FileExistsError if `path` exists: of several writers, just one wins.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{secrets.token_hex(8)}")
+    folder = path.parent if isinstance(path, Path) else scratch_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / f".draft-{secrets.token_hex(8)}"
     try:
         yield draft
+        if isinstance(path, S3Path):
+            path.upload(draft, replace=replace)
+            return
         sync(draft)
         (os.replace if replace else os.link)(draft, path)
-        sync(path.parent)
+        sync(folder)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, *, replace: bool = True) -> None:
+def write_text(path: Place, text: str, *, replace: bool = True) -> None:
     with atomic(path, replace=replace) as draft:
         draft.write_text(text + "\n", encoding="utf-8")
+
+
+def remove_folder(folder: Place) -> None:
+    """Delete as much of it as can be: this is clean-up, which must not hide the fault that led to it."""
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+        return
+    with suppress(GraphmillError):
+        for path in folder.glob("**/*"):
+            path.unlink()
 
 
 def map_for_writing(descriptor: int, size: int) -> mmap.mmap:

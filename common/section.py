@@ -17,14 +17,14 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from graphmill.common.errors import InputError, examples, suggest
-from graphmill.common.files import local_path
+from graphmill.common.files import locate
 
 
 def _locate(value: Any, info: ValidationInfo) -> Any:
     """Make a path absolute, from the folder of the job file if there is one."""
     if not isinstance(value, str | Path):
         return value
-    return str(local_path(value, (info.context or {}).get("folder", "")))
+    return str(locate(value, (info.context or {}).get("folder", "")))
 
 
 Location = Annotated[str, BeforeValidator(_locate)]

@@ -37,7 +37,7 @@ class Job(Recipe):
         path = Path(path)
         values = {"name": re.sub(r"^\W|[^\w.-]", "_", path.stem)[:100]} | read_job_file(path)
         for override in overrides:
-            _apply(override, values)
+            apply_override(override, values)
         with as_input_error(path):
             return cls.model_validate(values, context={"folder": path.parent})
 
@@ -64,7 +64,7 @@ def load_data(path: Path) -> Data:
         return Data.model_validate(values, context={"folder": path.parent})
 
 
-def _apply(override: str, values: dict[str, Any]) -> None:
+def apply_override(override: str, values: dict[str, Any]) -> None:
     place, equals, text = override.partition("=")
     if not equals:
         raise InputError(f"The override {override!r} must be written section.key=value, as in train.lr=0.01.")

@@ -1,20 +1,28 @@
 """From a job to a finished run: import, check, train, and save the model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from graphmill.common.errors import InputError, Outage
+from graphmill.common.files import Place, locate, write_text
 from graphmill.common.section import as_input_error
-from graphmill.deploy.embedded_ray import fit_on_embedded_ray
-from graphmill.deploy.job import Job
+from graphmill.deploy.importing import import_on
+from graphmill.deploy.job import Job, apply_override
 from graphmill.deploy.resources import Grant
+from graphmill.deploy.session import Session
+from graphmill.deploy.workers import on_workers
 from graphmill.deploy.workspace import Record, Run, Workspace
 from graphmill.storage.graph import Graph, open_graph
+from graphmill.storage.sources import Data
 from graphmill.trainer.bundle import Description, Model
 from graphmill.trainer.loop import Outcome, fit
+from graphmill.trainer.placement import require_possible
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.progress import show_progress
 from graphmill.trainer.team import Event, Team
@@ -41,12 +49,16 @@ def train(
     """Run a job, or the job file at a path, to its end."""
     with as_input_error("job"):
         job = Job.load(job) if isinstance(job, str | Path) else Job.model_validate(job)
-    grant = job.resources.grant(job.train.precision)
     home = Workspace(workspace)
-    with show_progress(progress) as listener:
-        announce = Team(listener=listener).note
-        graph = home.graph_of(job.data, announce) if job.data else open_graph(str(job.graph))
-        problem = Problem.prepare(graph, job)
+    with show_progress(progress) as listener, Session(job.resources.address, listener) as session:
+
+        def importing(data: Data, root: Place) -> Graph:
+            Team(listener=listener).note("Importing the tables")
+            return import_on(session, data, root)
+
+        grant = _grant(job, session)
+        graph = home.graph_of(job.data, importing) if job.data else open_graph(str(job.graph))
+        problem = _prepare(graph, job)
         run = home.new_run()
         settings = problem.recipe.model_dump(mode="json")
         record = Record(
@@ -57,20 +69,35 @@ def train(
             job=settings,
         )
         with run.owned():
-            return _execute(run, record, problem, job, grant, listener)
+            return _execute(run, record, problem, job, grant, session)
 
 
-def resume(name: str, *, workspace: str | Path | None = None, progress: bool = True) -> Result:
-    """Carry a run on from its last checkpoint, on the graph version that it began with."""
+def resume(
+    name: str, overrides: Sequence[str] = (), *, workspace: str | Path | None = None, progress: bool = True
+) -> Result:
+    """Carry a run on from its last checkpoint, on the graph version that it began with.
+
+    Each override is `resources.key=value`: a run may go on with other workers, or on another cluster.
+    """
     run = Workspace(workspace).run(name)
     with run.owned(), show_progress(progress) as listener:
         record = run.read()
         if record.status == "finished":
             return Result.of(record)
-        job = Job.model_validate(record.job | {"data": None, "graph": record.job["graph"] or record.graph})
-        grant = job.resources.grant(job.train.precision)
-        problem = Problem.prepare(Graph(Path(record.graph), record.graph_version), job)
-        return _execute(run, record, problem, job, grant, listener)
+        for override in overrides:
+            if not override.startswith("resources."):
+                raise InputError(
+                    f"A run resumes as it began, so {override!r} is refused. Only resources.* may change."
+                )
+            apply_override(override, record.job)
+        with as_input_error(f"The run {name}"):
+            job = Job.model_validate(
+                record.job | {"data": None, "graph": record.job["graph"] or record.graph}
+            )
+        with Session(job.resources.address, listener) as session:
+            grant = _grant(job, session)
+            problem = _prepare(Graph(locate(record.graph), record.graph_version), job)
+            return _execute(run, record, problem, job, grant, session)
 
 
 def load_model(model: str | Path, *, workspace: str | Path | None = None) -> Model:
@@ -78,24 +105,49 @@ def load_model(model: str | Path, *, workspace: str | Path | None = None) -> Mod
     return Model.load(Workspace(workspace).find_model(model))
 
 
-def _execute(
-    run: Run, record: Record, problem: Problem, job: Job, grant: Grant, listener: Callable[[Event], None]
-) -> Result:
-    team = Team(listener=listener, threads=grant.cpus_per_worker, gpu=grant.gpu)
-    record.status, record.error = "running", None
+def _grant(job: Job, session: Session) -> Grant:
+    require_possible(job.resources.placement, job.sampler)
+    return job.resources.grant(job.train.precision, session.call("nodes") if session.address else None)
+
+
+def _prepare(graph: Graph, job: Job) -> Problem:
+    graph.keeps_vectors = job.resources.address is None
+    return Problem.prepare(graph, job)
+
+
+def _fit(run: Run, problem: Problem, job: Job, grant: Grant, session: Session) -> Outcome:
+    if grant.workers == 1 and not session.address:
+        team = Team(listener=session.listener, threads=grant.cpus_per_worker, gpu=grant.gpu)
+        return fit(problem, team, run.checkpoint)
+    # Tables in memory are imported by now, and need not travel.
+    problem = replace(problem, recipe=problem.recipe.model_copy(update={"data": None}))
+    work = partial(fit, problem, checkpoint=run.checkpoint)
+    try:
+        return on_workers(session, job.resources, grant, work, [problem.graph.manifest_path, run.record])
+    finally:
+        with suppress(Outage):
+            write_text(run.ray_log, session.log())
+
+
+def _execute(run: Run, record: Record, problem: Problem, job: Job, grant: Grant, session: Session) -> Result:
+    listener = session.listener
+
+    def while_owned(event: Event) -> None:
+        run.lease.require()
+        listener(event)
+
+    session.listener, record.status, record.error = while_owned, "running", None
     run.write(record)
     try:
         for note in [f"Run {record.run}", *problem.notes()]:
-            team.note(note)
-        if grant.workers == 1:
-            outcome = fit(problem, team, run.checkpoint)
-        else:
-            outcome = fit_on_embedded_ray(problem, grant, run, listener)
+            Team(listener=listener).note(note)
+        outcome = _fit(run, problem, job, grant, session)
         _bundle(problem, outcome, job.graph or record.graph).save(run.model)
     except BaseException as error:
         record.status = "failed" if isinstance(error, Exception) else "interrupted"
         record.error = str(error) or type(error).__name__
-        run.write(record)
+        with suppress(Outage):  # its lease lapses, and it shows as interrupted
+            run.write(record)
         raise
     record.status, record.model = "finished", str(run.model)
     record.metrics, record.best_epoch = outcome.metrics, outcome.position.best_epoch

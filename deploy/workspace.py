@@ -1,23 +1,26 @@
-"""The folder that holds imported graphs, and the records and models of runs."""
+"""The folder or S3 prefix that holds imported graphs, and the records and models of runs."""
 
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Literal
 
 import xxhash
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
 from graphmill.common.errors import InputError, suggest
-from graphmill.common.files import local_path, write_text
+from graphmill.common.files import Place, locate, write_text
+from graphmill.common.threads import map_ahead
+from graphmill.deploy.lease import Lease, Taken
 from graphmill.storage.graph import Graph, open_graph
-from graphmill.storage.importer import import_tables, source_digest
+from graphmill.storage.importer import source_digest
 from graphmill.storage.manifest import versions
 from graphmill.storage.sources import Data
+
+_READS_IN_FLIGHT = 16
 
 
 class Record(BaseModel):
@@ -39,39 +42,37 @@ class Record(BaseModel):
 
 
 class Run:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Place) -> None:
+        self.folder, self.lease = folder, Lease(folder)
         self.checkpoint, self.model = folder / "checkpoint.safetensors", folder / "model"
-        self._record, self._lock = folder / "run.json", FileLock(folder / "lock")
+        self.record, self.ray_log = folder / "run.json", folder / "ray.log"
 
     def read(self) -> Record:
-        """Return the record. A run is running only while a process holds its lock."""
-        record = Record.model_validate_json(self._record.read_bytes())
-        if record.status == "running":
-            with suppress(Timeout), self._lock.acquire(blocking=False):
-                record = Record.model_validate_json(self._record.read_bytes())
-                record.status = "interrupted" if record.status == "running" else record.status
+        """Return the record. A run is running only while a process holds its lease."""
+        record = Record.model_validate_json(self.record.read_bytes())
+        if record.status == "running" and not self.lease.is_held():
+            record = Record.model_validate_json(self.record.read_bytes())  # it may just have ended
+            record.status = "interrupted" if record.status == "running" else record.status
         return record
 
     def write(self, record: Record) -> None:
-        write_text(self._record, record.model_dump_json(indent=1))
+        self.lease.require()
+        write_text(self.record, record.model_dump_json(indent=1))
 
     @contextmanager
     def owned(self) -> Iterator[None]:
-        self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            held = self._lock.acquire(timeout=1)
-        except Timeout:
+            with self.lease.held():
+                yield
+        except Taken:
             raise InputError(f"The run {self.folder.name} is still running in another process.") from None
-        with held:
-            yield
 
 
 class Workspace:
-    def __init__(self, path: str | Path | None = None) -> None:
-        self.path = local_path(path or os.environ.get("GRAPHMILL_WORKSPACE") or "graphmill-workspace")
+    def __init__(self, path: str | Place | None = None) -> None:
+        self.path = locate(path or os.environ.get("GRAPHMILL_WORKSPACE") or "graphmill-workspace")
 
-    def graph_of(self, data: Data, announce: Callable[[str], None]) -> Graph:
+    def graph_of(self, data: Data, importing: Callable[[Data, Place], Graph]) -> Graph:
         """Return the graph of these tables, which is imported only if they have changed."""
         digest = source_digest(data)
         # Files keep one graph with many versions. A table in memory has only its content to go by.
@@ -80,31 +81,28 @@ class Workspace:
         root = self.path / "graphs" / xxhash.xxh3_64_hexdigest(identity.encode())
         if versions(root) and (graph := open_graph(root)).manifest.source == digest:
             return graph
-        announce("Importing the tables")
-        return import_tables(data, root)
+        return importing(data, root)
 
     def new_run(self) -> Run:
         return Run(self.path / "runs" / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
 
     def run(self, name: str) -> Run:
-        runs = {run.folder.name: run for run in self._runs()}
-        if name not in runs:
+        run = Run(self.path / "runs" / name)
+        if not re.fullmatch(r"\w[\w-]*", name) or not run.record.is_file():
             raise InputError(f"There is no run {name!r} in {self.path}. See `graphmill runs list`.")
-        return runs[name]
+        return run
 
     def records(self) -> list[Record]:
         """Return every run's record, oldest first."""
-        return sorted((run.read() for run in self._runs()), key=lambda record: record.started)
+        runs = [Run(path.parent) for path in self.path.glob("runs/*/run.json")]
+        return sorted(map_ahead(Run.read, runs, _READS_IN_FLIGHT), key=lambda record: record.started)
 
-    def find_model(self, reference: str | Path) -> Path:
+    def find_model(self, reference: str | Place) -> Place:
         """Return the folder of a bundle, given that folder or the name of a job."""
-        if (Path(reference) / "model.json").is_file():
-            return Path(reference)
+        if (locate(reference) / "model.json").is_file():
+            return locate(reference)
         newest = {record.name: record.run for record in self.records() if record.status == "finished"}
         if str(reference) not in newest:
             hint = suggest(str(reference), newest) if newest else "Train one, or name another workspace."
             raise InputError(f"{reference} is neither a model's folder nor a name in {self.path}. {hint}")
         return self.run(newest[str(reference)]).model
-
-    def _runs(self) -> list[Run]:
-        return [Run(path.parent) for path in self.path.glob("runs/*/run.json")]

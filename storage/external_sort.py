@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from graphmill.common.files import Place, scratch_folder
 from graphmill.common.threads import map_ahead
 
 KEY = "_key"  # an int64 column, not negative
 _SAMPLES_PER_PARTITION = 256
 
 
-def sort_by_key(runs: Iterable[pa.Table], folder: Path, size: int) -> Iterator[pa.Table]:
+def sort_by_key(runs: Iterable[pa.Table], folder: Place, size: int) -> Iterator[pa.Table]:
     """Yield the rows in order, about `size` bytes at a time. If KEY is the only column, repeats collapse.
 
     Each run is sorted and spilled. Partitions are then cut at quantiles of the keys, not at
@@ -47,11 +48,11 @@ def _sorted(rows: pa.Table) -> pa.Table:
     return pa.table({KEY: keys if is_first.all() else keys[is_first]})
 
 
-def spill(runs: Iterator[pa.Table], folder: Path) -> list[pa.RecordBatch]:
+def spill(runs: Iterator[pa.Table], folder: Place) -> list[pa.RecordBatch]:
     """Move the runs to a nameless file, which not even a killed import can leave behind, and map it."""
     if (first := next(runs, None)) is None:
         return []
-    with tempfile.TemporaryFile(dir=folder) as file:
+    with tempfile.TemporaryFile(dir=folder if isinstance(folder, Path) else scratch_folder()) as file:
         with pa.ipc.new_stream(file, first.schema) as writer:
             for run in chain([first], runs):
                 writer.write_table(run.combine_chunks())

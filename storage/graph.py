@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from graphmill.common.errors import InputError, examples, suggest
-from graphmill.common.files import local_path
+from graphmill.common.files import Place, locate
 from graphmill.storage.ids import IdIndex, as_ids
-from graphmill.storage.manifest import Manifest, versions
-from graphmill.storage.partitions import read_partitions, verified
+from graphmill.storage.manifest import Manifest, manifest_path, versions
+from graphmill.storage.partitions import opened, read_partitions, verified
 from graphmill.storage.topology import Topology
 from graphmill.storage.working_copy import derived, map_arrays, map_table, new_arrays
 
@@ -21,7 +20,9 @@ from graphmill.storage.working_copy import derived, map_arrays, map_table, new_a
 class Graph:
     """Nodes are numbered from 0. Node v's in-neighbours are `neighbours[offsets[v] : offsets[v + 1]]`."""
 
-    def __init__(self, path: Path, version: int, hidden: np.ndarray | None = None) -> None:
+    keeps_vectors = True  # in this machine's working copy; a cluster's driver has no use for them
+
+    def __init__(self, path: Place, version: int, hidden: np.ndarray | None = None) -> None:
         self.path, self.version = path.absolute(), version
         self.manifest = manifest = Manifest.read(path, version)
         if len(manifest.tables) > 2 or manifest.parent is not None:
@@ -43,12 +44,18 @@ class Graph:
 
     def without(self, nodes: np.ndarray) -> "Graph":
         """Return this graph less the edges of some nodes, which keep their numbers and columns."""
-        return Graph(self.path, self.version, np.unique(nodes))
+        graph = Graph(self.path, self.version, np.unique(nodes))
+        graph.keeps_vectors = self.keeps_vectors
+        return graph
 
     @cached_property
     def whole(self) -> "Graph":
         """This graph with nothing hidden."""
         return self if self._hidden is None else Graph(self.path, self.version)
+
+    @property
+    def manifest_path(self) -> Place:
+        return manifest_path(self.path, self.version)
 
     @property
     def offsets(self) -> np.ndarray:
@@ -100,14 +107,24 @@ class Graph:
             with new_arrays(path, values=(np.float32, self.num_nodes * width)) as (values,):
                 first = 0
                 for chunk in (chunk for table in self._read(name) for chunk in table[name].chunks):
-                    rows, first = values.reshape(-1, width)[first : first + len(chunk)], first + len(chunk)
-                    present = np.asarray(chunk.is_valid()) if chunk.null_count else slice(None)
-                    rows[present] = chunk.flatten().to_numpy().reshape(-1, width)
+                    _fill(values.reshape(-1, width)[first : first + len(chunk)], chunk)
+                    first += len(chunk)
 
         return map_arrays(self.derive_from_nodes("matrix", name, build))[0].reshape(-1, width)
 
-    def derive_from_nodes(self, kind: str, recipe: str, build: Callable[[Path], None]) -> Path:
-        """Return a cached file that depends only on the node table and on `recipe`."""
+    def vectors(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Return some rows of a vector column. Unless `keeps_vectors`, they must ascend."""
+        if self.keeps_vectors:
+            return self.matrix(name)[rows]
+        taken, first = np.zeros((len(rows), self.column_type(name).list_size), np.float32), 0
+        for table in self._read(name):
+            span = slice(*np.searchsorted(rows, [first, first + len(table)]))
+            _fill(taken[span], table[name].take(rows[span] - first).combine_chunks())
+            first += len(table)
+        return taken
+
+    def derive_from_nodes(self, kind: str, recipe: str, build: Callable[[Path], None]) -> pa.Buffer:
+        """Map a cached file that depends only on the node table and on `recipe`."""
         return derived(kind, [recipe, *(part.checksum for part in self.node_type.partitions)], build)
 
     def build_working_copy(self) -> None:
@@ -121,7 +138,7 @@ class Graph:
         """Check every partition against its checksum."""
         for table in self.manifest.tables:
             for partition in table.partitions:
-                verified(self.path, partition)
+                verified(self.path, partition, afresh=True)
 
     def info(self) -> dict[str, Any]:
         partitions = [partition for table in self.manifest.tables for partition in table.partitions]
@@ -149,21 +166,27 @@ class Graph:
 
     @cached_property
     def _schema(self) -> pa.Schema:
-        return pq.read_schema(pa.BufferReader(verified(self.path, self.node_type.partitions[0])))
+        with opened(self.path, self.node_type.partitions[0]) as file:
+            return file.schema_arrow
 
     @cached_property
     def _index(self) -> IdIndex:
         return IdIndex(self.ids)
 
 
-def open_graph(reference: str | Path) -> Graph:
+def _fill(rows: np.ndarray, vectors: pa.FixedSizeListArray) -> None:
+    present = np.asarray(vectors.is_valid()) if vectors.null_count else slice(None)
+    rows[present] = vectors.flatten().to_numpy().reshape(-1, rows.shape[1])
+
+
+def open_graph(reference: str | Place) -> Graph:
     """Open the newest version of the graph at a path, or one version, written `path@3`."""
-    reference = local_path(reference)
+    reference = locate(reference)
     root, _, pinned = str(reference).rpartition("@")
     if versions(reference) or not pinned.isdecimal():
         root, pinned = str(reference), ""
-    if not (available := versions(Path(root))):
+    if not (available := versions(locate(root))):
         raise InputError(f"There is no graph at {root}. Create one with `graphmill import`.")
     if pinned and int(pinned) not in available:
         raise InputError(f"{root} has no version {pinned}. Its newest is {available[-1]}.")
-    return Graph(Path(root), int(pinned or available[-1]))
+    return Graph(locate(root), int(pinned or available[-1]))

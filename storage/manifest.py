@@ -5,13 +5,12 @@ docs/format.md describes it for other readers.
 
 import json
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, Field
 
 from graphmill.common.errors import InputError
-from graphmill.common.files import write_text
+from graphmill.common.files import Place, write_text
 
 FORMAT = 1
 NODE, SRC, DST = "_node", "_src", "_dst"  # node numbers, which count from 0 within each node type
@@ -22,6 +21,8 @@ class Partition(BaseModel):
     rows: int
     bytes: int
     checksum: str  # XXH3-128 of the file
+    footer_bytes: int  # Parquet's metadata, their length and the magic number
+    footer_checksum: str  # lets a reader of only some columns check them
 
 
 class StoredTable(BaseModel):
@@ -82,8 +83,8 @@ class Manifest(BaseModel):
         return [*self.node_types, *self.relations, *filter(None, [self.graphs])]
 
     @classmethod
-    def read(cls, root: Path, version: int) -> Self:
-        path = _path(root, version)
+    def read(cls, root: Place, version: int) -> Self:
+        path = manifest_path(root, version)
         try:
             content = json.loads(path.read_bytes())
             if content["format"] <= FORMAT:
@@ -94,20 +95,20 @@ class Manifest(BaseModel):
             ) from None
         raise InputError(f"{path} has format {content['format']}, which is newer. Upgrade graphmill.")
 
-    def commit(self, root: Path) -> int:
+    def commit(self, root: Place) -> int:
         """Publish this as the next version, by creating a file that must not exist yet."""
         while True:
             self.version = max(versions(root), default=0) + 1
             try:
-                write_text(_path(root, self.version), self.model_dump_json(indent=1), replace=False)
+                write_text(manifest_path(root, self.version), self.model_dump_json(indent=1), replace=False)
             except FileExistsError:
                 continue
             return self.version
 
 
-def versions(root: Path) -> list[int]:
+def versions(root: Place) -> list[int]:
     return sorted(int(path.stem) for path in root.glob("versions/*.json") if path.stem.isdecimal())
 
 
-def _path(root: Path, version: int) -> Path:
+def manifest_path(root: Place, version: int) -> Place:
     return root / "versions" / f"{version:08}.json"

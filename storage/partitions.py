@@ -1,18 +1,27 @@
 """Writing and reading the Parquet files of a graph, each under its checksum."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from graphmill.common.errors import InputError
-from graphmill.common.files import atomic
+from graphmill.common.errors import InputError, out_of_sight
+from graphmill.common.files import Place, atomic
+from graphmill.common.s3 import S3Path
 from graphmill.common.threads import map_ahead, thread_count
+from graphmill.storage.cache import cached
 from graphmill.storage.manifest import DST, NODE, SRC, Partition
+from graphmill.storage.remote_columns import footer_of, open_remote
 
 _NUMBERS = (NODE, SRC, DST)
+_DOWNLOADS = 8  # partitions at once: they wait for the network, and not for a core
+
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`, on threads or machines
 
 
 def partitions_in_flight() -> int:
@@ -20,57 +29,112 @@ def partitions_in_flight() -> int:
     return min(thread_count(), 4)
 
 
+def on_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    return map_ahead(function, items, partitions_in_flight())
+
+
 class PartitionWriter:
     """Writes tables as the numbered files of one folder under the graph's root."""
 
-    def __init__(self, root: Path, folder: Path) -> None:
-        self.root, self.folder = root, folder
+    def __init__(self, root: Place, folder: Place, mapper: Mapper = on_threads) -> None:
+        self.root, self.folder, self._mapper = root, folder, mapper
         self.partitions: list[Partition] = []
 
     def write(self, tables: Iterable[pa.Table]) -> None:
         numbered = enumerate(tables, start=len(self.partitions))
-        self.partitions.extend(
-            map_ahead(lambda item: self._write_one(*item), numbered, partitions_in_flight())
+        self.partitions.extend(self._mapper(partial(_write_one, self.root, self.folder), numbered))
+
+
+def _write_one(root: Place, folder: Place, numbered: tuple[int, pa.Table]) -> Partition:
+    number, table = numbered
+    if isinstance(folder, Path) and not folder.parent.exists():  # the importer made it, on its own machine
+        raise out_of_sight(root)
+    plain = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
+    path = folder / f"part-{number:05}.parquet"
+    with atomic(path) as draft:
+        pq.write_table(
+            table,
+            draft,
+            use_dictionary=[name for name in plain if name not in _NUMBERS],
+            column_encoding={name: "DELTA_BINARY_PACKED" for name in plain if name in _NUMBERS},
+            write_statistics=plain,
+            write_batch_size=2**16,
+            write_page_checksum=True,
         )
-
-    def _write_one(self, number: int, table: pa.Table) -> Partition:
-        plain = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-        path = self.folder / f"part-{number:05}.parquet"
-        with atomic(path) as draft:
-            pq.write_table(
-                table,
-                draft,
-                use_dictionary=[name for name in plain if name not in _NUMBERS],
-                column_encoding={name: "DELTA_BINARY_PACKED" for name in plain if name in _NUMBERS},
-                write_statistics=plain,
-                write_batch_size=2**16,
-            )
-        with pa.memory_map(str(path)) as file:
-            checksum = xxhash.xxh3_128_hexdigest(file.read_buffer())
-        relative = path.relative_to(self.root).as_posix()
-        return Partition(path=relative, rows=len(table), bytes=path.stat().st_size, checksum=checksum)
+        content = _mapped(draft)
+    return Partition(
+        path=str(path).removeprefix(f"{root}/"),
+        rows=len(table),
+        bytes=content.size,
+        checksum=xxhash.xxh3_128_hexdigest(content),
+        footer_bytes=footer_of(content).size,
+        footer_checksum=xxhash.xxh3_128_hexdigest(footer_of(content)),
+    )
 
 
-def read_partitions(root: Path, partitions: Sequence[Partition], columns: list[str]) -> Iterator[pa.Table]:
-    """Yield some columns of each partition in turn, verified, and decoded ahead of the caller."""
+def read_partitions(root: Place, partitions: Sequence[Partition], columns: list[str]) -> Iterator[pa.Table]:
+    """Yield some columns of each partition in turn, verified, and decoded ahead of the caller.
+
+    From S3, edges are fetched whole and cached, as CSC takes two passes. Other columns are fetched alone.
+    """
 
     def read(partition: Partition) -> pa.Table:
-        return pq.ParquetFile(pa.BufferReader(verified(root, partition))).read(columns, use_threads=False)
+        with opened(root, partition, whole=SRC in columns) as file:
+            return file.read(columns, use_threads=False)
 
-    return map_ahead(read, partitions, partitions_in_flight())
+    return map_ahead(read, partitions, partitions_in_flight() if isinstance(root, Path) else _DOWNLOADS)
 
 
-def verified(root: Path, partition: Partition) -> pa.Buffer:
-    """Map a partition's bytes, or say that it is damaged."""
+@contextmanager
+def opened(root: Place, partition: Partition, *, whole: bool = False) -> Iterator[pq.ParquetFile]:
     path = root / partition.path
+    if isinstance(path, S3Path) and not whole:
+        with _blaming(path, OSError, pa.ArrowInvalid):
+            yield open_remote(path, partition)
+    else:
+        yield pq.ParquetFile(pa.BufferReader(verified(root, partition)))
+
+
+def verified(root: Place, partition: Partition, *, afresh: bool = False) -> pa.Buffer:
+    """Map a partition's bytes, or say that it is damaged. From S3 they are cached, unless `afresh`."""
+    path = root / partition.path
+
+    def checked(content: pa.Buffer) -> pa.Buffer:
+        if xxhash.xxh3_128_hexdigest(content) != partition.checksum:
+            raise _Mismatch
+        return content
+
+    with _blaming(path, _Mismatch):
+        if isinstance(path, Path):
+            return checked(_mapped(path))
+        if afresh:
+            return checked(pa.py_buffer(path.read_bytes()))
+
+        def fetch(draft: Path) -> None:
+            path.download(draft)
+            checked(_mapped(draft))
+
+        return cached("partition", [partition.checksum], fetch, ".parquet").content
+
+
+class _Mismatch(Exception):
+    pass
+
+
+@contextmanager
+def _blaming(path: Place, *damage: type[Exception]) -> Iterator[None]:
     mend = "Restore it from a copy, or import the tables again."
-    if not path.is_file():
-        raise InputError(f"The partition {path} is missing. {mend}")
+    try:
+        yield
+    except FileNotFoundError:
+        raise InputError(f"The partition {path} is missing. {mend}") from None
+    except damage:
+        raise InputError(f"The partition {path} is damaged: it does not match its checksum. {mend}") from None
+
+
+def _mapped(path: Path) -> pa.Buffer:
     with pa.memory_map(str(path)) as file:
-        content = file.read_buffer()
-    if xxhash.xxh3_128_hexdigest(content) != partition.checksum:
-        raise InputError(f"The partition {path} is damaged: its checksum is not the manifest's. {mend}")
-    return content
+        return file.read_buffer()
 
 
 def regroup(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:

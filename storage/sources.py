@@ -23,7 +23,7 @@ class Source(Section):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     path: Location | None = None
-    """A Parquet or CSV file, a folder of them, or a glob."""
+    """A Parquet or CSV file, a folder of them, or a glob, on disk or at an s3:// URL."""
     table: Annotated[pa.Table | None, Field(repr=False)] = None
     """From Python, in place of `path`: a pyarrow or pandas table."""
     features: list[str] | None = None

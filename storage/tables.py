@@ -16,6 +16,7 @@ import xxhash
 
 from graphmill.common.errors import InputError, suggest
 from graphmill.storage.sources import Source
+from graphmill.storage.table_files import File, file_versions, local_files
 
 _MAX_BATCH_ROWS = 2**20
 _CSV_BATCH_ROWS = 2**16
@@ -33,7 +34,7 @@ class Table:
     def __init__(self, source: Source, role: str, keys: Sequence[str]) -> None:
         self.name = source.path or f"the {role} table"
         self._parts: list[_Part] = (
-            [_open_file(path, keys, source.path) for path in list_files(source.path)]
+            [_open_file(file, keys, source.path) for file in local_files(source.path)]
             if source.path
             else [_InMemory(self.name, source.table)]
         )
@@ -71,32 +72,11 @@ class Table:
             return pa.unify_schemas(schemas, promote_options="permissive")
 
 
-def list_files(location: str) -> list[Path]:
-    """Return the data files at a path or glob, without markers such as _SUCCESS and hidden files."""
-    exact = Path(location)
-    matches = [exact] if exact.exists() else sorted(map(Path, glob.glob(location, recursive=True)))  # noqa: PTH207
-    files = [
-        path
-        for match in matches
-        for path in (sorted(match.rglob("*")) if match.is_dir() else [match])
-        if path.is_file() and (path == exact or not _is_hidden(path.relative_to(match).parts or [path.name]))
-    ]
-    if not files:
-        raise InputError(f"There is no file at {location}. Check the path.")
-    return list(dict.fromkeys(files))
-
-
-def _is_hidden(names: Sequence[str]) -> bool:
-    return any(name.startswith(("_", ".")) for name in names)
-
-
 def fingerprint(source: Source) -> str:
     """Return a digest that changes whenever the table does."""
     digest = xxhash.xxh3_128()
     if source.path:
-        for path in list_files(source.path):
-            status = path.stat()
-            digest.update(ascii((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+        digest.update(ascii(file_versions(source.path)).encode())
     elif source.table is not None:
         digest.update(source.table.schema.serialize())
         for batch in source.table.to_batches(_CSV_BATCH_ROWS):
@@ -122,12 +102,12 @@ class _Part(ABC):
     def batches(self, size: int, columns: list[str]) -> Iterator[pa.RecordBatch]: ...
 
 
-def _open_file(path: Path, keys: Sequence[str], location: str) -> _Part:
-    with _reading(str(path)):
-        with path.open("rb") as file:
-            is_parquet = file.read(4) == b"PAR1" or path.suffix == ".parquet"
-        part = _Parquet(path) if is_parquet else _Csv(path, keys)
-    for folder in path.parent.parts:
+def _open_file(file: File, keys: Sequence[str], location: str) -> _Part:
+    with _reading(file.name):
+        with file.path.open("rb") as content:
+            is_parquet = content.read(4) == b"PAR1" or file.path.suffix == ".parquet"
+        part = _Parquet(file) if is_parquet else _Csv(file, keys)
+    for folder in Path(file.name).parent.parts:
         column, equals, value = folder.partition("=")
         if equals and folder not in Path(location).parts and column not in part.schema.names:
             part.hive[column] = None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
@@ -161,11 +141,12 @@ class _InMemory(_Part):
 
 
 class _Parquet(_Part):
-    def __init__(self, path: Path) -> None:
-        super().__init__(str(path), pq.read_schema(path))
+    def __init__(self, file: File) -> None:
+        super().__init__(file.name, pq.read_schema(file.path))
+        self._file = file
 
     def batches(self, size: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        with pq.ParquetFile(self.name, pre_buffer=False, buffer_size=2**20) as file:
+        with pq.ParquetFile(self._file.path, pre_buffer=False, buffer_size=2**20) as file:
             groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
             chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
             wanted = [chunk for chunk in chunks if chunk.path_in_schema.startswith(tuple(columns))]
@@ -174,15 +155,15 @@ class _Parquet(_Part):
 
 
 class _Csv(_Part):
-    def __init__(self, path: Path, keys: Sequence[str]) -> None:
-        self.name, self._types = str(path), {}
+    def __init__(self, file: File, keys: Sequence[str]) -> None:
+        self.name, self._file, self._types = file.name, file, {}
         with self._scan() as rows:
             names = rows.columns
         self._types = {name: "VARCHAR" for name in names if name in keys}
         # Other columns' types come from every row: the first few thousand can mislead.
         with self._scan(whole=len(self._types) < len(names)) as rows:
             self._types = dict(zip(names, map(str, rows.types), strict=True))
-            super().__init__(str(path), rows.limit(0).to_arrow_table().schema)
+            super().__init__(file.name, rows.limit(0).to_arrow_table().schema)
 
     def batches(self, size: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
         with self._scan() as rows:
@@ -197,7 +178,7 @@ class _Csv(_Part):
         config: dict[str, Any] = {"autoinstall_known_extensions": False}
         with _reading(self.name, duckdb.Error), duckdb.connect(config=config) as connection:
             yield connection.read_csv(
-                glob.escape(self.name),
+                glob.escape(str(self._file.path)),
                 header=True,
                 hive_partitioning=False,
                 auto_type_candidates=_CSV_TYPES,

@@ -9,6 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from graphmill.common.errors import InputError, examples
+from graphmill.common.files import Place
 from graphmill.common.jit import kernel, prefetch
 from graphmill.storage.manifest import DST, SRC, Relation
 from graphmill.storage.partitions import read_partitions
@@ -23,7 +24,7 @@ Edges = Iterable[tuple[np.ndarray, ...]]  # sources, destinations and perhaps va
 class Topology:
     """An undirected edge appears at both ends, and a self-loop once. `hidden` nodes have no edges."""
 
-    def __init__(self, root: Path, relation: Relation, nodes: int, hidden: np.ndarray | None = None) -> None:
+    def __init__(self, root: Place, relation: Relation, nodes: int, hidden: np.ndarray | None = None) -> None:
         self._root, self._relation, self._nodes, self._hidden = root, relation, nodes, hidden
         self._both_ways = not relation.directed
         self._derived: dict[tuple[str, str], list[np.ndarray]] = {}

@@ -1,7 +1,4 @@
-"""Arrow files derived from a graph, kept in this machine's cache and memory-mapped.
-
-Each is named by a digest of what it was made from, so it cannot be stale. Processes share its pages.
-"""
+"""Arrow files derived from a graph, kept in this machine's cache and memory-mapped."""
 
 import io
 import mmap
@@ -12,36 +9,24 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
-from filelock import FileLock
 from numpy.typing import DTypeLike
 
-from graphmill.common.files import atomic, cache_folder, map_for_writing
+from graphmill.common.files import map_for_writing
+from graphmill.storage.cache import cached
 
 
-def derived(kind: str, inputs: Iterable[object], build: Callable[[Path], None]) -> Path:
-    """Return the cached file for `inputs`, which one process builds if it is absent."""
-    digest = xxhash.xxh3_128_hexdigest(ascii(list(inputs)).encode())
-    path = cache_folder() / "graphs" / f"{kind}-{digest}" / "data.arrow"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name("lock")):
-            if not path.exists():
-                for abandoned in path.parent.glob(".draft-*"):
-                    abandoned.unlink()
-                with atomic(path) as draft:
-                    build(draft)
-    return path
+def derived(kind: str, inputs: Iterable[object], build: Callable[[Path], None]) -> pa.Buffer:
+    """Map the cached Arrow file for `inputs`."""
+    return cached(kind, inputs, build, ".arrow").content
 
 
-def map_table(path: Path) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_file(file).read_all()
+def map_table(content: pa.Buffer) -> pa.Table:
+    return pa.ipc.open_file(content).read_all()
 
 
-def map_arrays(path: Path) -> list[np.ndarray]:
+def map_arrays(content: pa.Buffer) -> list[np.ndarray]:
     """Return the flat, read-only arrays of a file that `new_arrays` made."""
-    return [column.chunk(0).values.to_numpy() for column in map_table(path).columns]
+    return [column.chunk(0).values.to_numpy() for column in map_table(content).columns]
 
 
 @contextmanager
@@ -57,10 +42,9 @@ def new_arrays(path: Path, **layout: tuple[DTypeLike, int]) -> Iterator[list[np.
     with path.open("r+b") as written:
         memory = map_for_writing(written.fileno(), path.stat().st_size)
     whole = pa.py_buffer(memory)
-    arrays = [column.chunk(0).values.to_numpy() for column in pa.ipc.open_file(whole).read_all().columns]
     yield [
         np.frombuffer(memory, array.dtype, len(array), array.ctypes.data - whole.address if len(array) else 0)
-        for array in arrays
+        for array in map_arrays(whole)
     ]
     memory.flush()
 

@@ -56,3 +56,32 @@ def public_graph():
         pytest.skip("GRAPHMILL_REFERENCE is not set")
     folder = Path(os.environ["GRAPHMILL_REFERENCE"], "data")
     return lambda name: {table: str(folder / name / f"{table}.parquet") for table in ("nodes", "edges")}
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """moto, or MinIO if GRAPHMILL_TEST_MINIO names its program."""
+    from benchmarks.testbed import S3Server
+
+    with S3Server(tmp_path_factory.mktemp("s3"), os.environ.get("GRAPHMILL_TEST_MINIO")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch, tmp_path):
+    """Point this process and its commands at the server, and return the URL of an empty prefix."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://graphs/{tmp_path.name}"
+
+
+@pytest.fixture
+def empty_cache(monkeypatch, tmp_path):
+    """Be a machine that has fetched and derived nothing yet."""
+    (tmp_path / "cache").mkdir()
+    (kernels := Path(os.environ["GRAPHMILL_CACHE"], "kernels")).mkdir(parents=True, exist_ok=True)
+    (tmp_path / "cache" / "kernels").symlink_to(kernels)
+    monkeypatch.setenv("GRAPHMILL_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "graphs"

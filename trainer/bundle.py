@@ -3,14 +3,12 @@
 import copy
 import json
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import safetensors.torch
 import torch
 import xxhash
@@ -19,19 +17,20 @@ from torch import Tensor
 
 from graphmill.common import devices
 from graphmill.common.errors import InputError
-from graphmill.common.files import atomic, local_path, write_text
+from graphmill.common.files import Place, atomic, locate, write_text
 from graphmill.storage.graph import Graph, open_graph
-from graphmill.storage.partitions import regroup
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.models import Stack
 from graphmill.trainer.ops.cpu import release_buffers
+from graphmill.trainer.output import write_file
+from graphmill.trainer.placement import site_for
 from graphmill.trainer.recipe import AnyArchitecture
-from graphmill.trainer.site import GpuUse, open_site
+from graphmill.trainer.site import GpuUse
 from graphmill.trainer.tasks import Classes
+from graphmill.trainer.team import Team
 
 FORMAT = 1
-_ROW_GROUP_BYTES = 2**25
 
 
 class Description(BaseModel):
@@ -68,23 +67,12 @@ class Model:
     def write(
         self,
         kind: str,
-        out: str | Path,
+        out: str | Place,
         graph: Graph | str | Path | None = None,
         memory: int = DEFAULT_MEMORY,
     ) -> int:
         """Stream what `predict` or `embed` gives to a Parquet file, and return the number of rows."""
-        out = local_path(out)
-        if out.is_dir():
-            raise InputError(f"{out} is a folder. Name a file, such as {out / 'predictions.parquet'}.")
-        with atomic(out) as draft, ExitStack() as stack:
-            writer, rows = None, 0
-            for table in regroup(self.stream(kind, graph, None, memory), _ROW_GROUP_BYTES):
-                writer = writer or stack.enter_context(
-                    pq.ParquetWriter(draft, table.schema, use_dictionary=["prediction"])
-                )
-                writer.write_table(table)
-                rows += len(table)
-        return rows
+        return write_file(locate(out), self.stream(kind, graph, None, memory))
 
     def stream(
         self,
@@ -92,8 +80,9 @@ class Model:
         graph: Graph | str | Path | None = None,
         nodes: Any = None,
         memory: int = DEFAULT_MEMORY,
+        team: Team | None = None,
     ) -> Iterator[pa.RecordBatch]:
-        """Yield what `predict` or `embed` gives, a chunk at a time."""
+        """Yield what `predict` or `embed` gives, a chunk at a time. In a team, this worker's part of it."""
         graph = graph if isinstance(graph, Graph) else open_graph(graph or self.description.graph)
         depth = len(self.network)
         columns: Callable[[Tensor], dict[str, Any]] = self.description.task.columns
@@ -103,9 +92,10 @@ class Model:
         ids = graph.ids.combine_chunks()
         # Some nodes read only some features, so copying all of them to the GPU would not pay.
         gpu = GpuUse(graph_bytes=None if nodes is None else 0) if devices.gpu_count() else None
+        team = team or Team(gpu=gpu)
         try:
-            with open_site(graph, self.description.encoder, gpu) as site:
-                network = copy.deepcopy(self.network).to(site.device) if gpu else self.network
+            with site_for(team, graph, self.description.encoder) as site:
+                network = copy.deepcopy(self.network).to(site.device) if team.gpu else self.network
                 for numbers, out in site.inference(wanted, depth, memory).run(network.eval(), site.features):
                     values = columns(out)
                     yield pa.record_batch(
@@ -114,7 +104,7 @@ class Model:
         finally:
             release_buffers()
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Place) -> None:
         weights = safetensors.torch.save(self.network.state_dict())
         with atomic(folder / "weights.safetensors") as draft:
             draft.write_bytes(weights)
@@ -124,7 +114,7 @@ class Model:
         )  # last: it marks a whole bundle
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Place) -> Self:
         try:
             content = json.loads((folder / "model.json").read_bytes())
             if content["format"] > FORMAT:

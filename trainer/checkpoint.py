@@ -1,17 +1,19 @@
 """Everything that a run needs in order to carry on, in one safetensors file."""
 
+import json
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
+from safetensors.torch import load, save_file
 from torch import Tensor, nn
 
 from graphmill.common.errors import InputError
-from graphmill.common.files import atomic
+from graphmill.common.files import Place, atomic
+from graphmill.trainer.team import Team
 
 FORMAT = 1
 
@@ -22,6 +24,7 @@ class Epoch(BaseModel):
     train_seconds: float = 0.0  # sampling included; evaluation and checkpoints not
     loss: float = 0.0  # the mean over steps
     val: dict[str, float] = {}
+    traffic: dict[str, float] = {}  # between the workers of a sharded run
 
 
 class Position(BaseModel):
@@ -44,28 +47,45 @@ class State:
     position: Position = field(default_factory=Position)
     best: dict[str, Tensor] = field(default_factory=dict)
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Place) -> None:
         groups = {"network": self.network.state_dict(), "best": self.best}
         groups |= {f"optimizer.{i}": moments for i, moments in self.optimizer.state_dict()["state"].items()}
         tensors = {
             f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()
         }
+        position = self.position.model_dump_json()
         with atomic(path) as draft:
-            save_file(tensors, draft, {"position": self.position.model_dump_json()})
+            save_file(tensors, draft, {"position": position, "checksum": _checksum(tensors, position)})
 
-    def restore(self, path: Path) -> None:
+    def restore(self, path: Place, team: Team) -> None:
+        """Load the checkpoint, if there is one. Only the leader reads it, so all workers get the same."""
+        if not (stored := team.from_leader(lambda: _read(path) if path.is_file() else None)):
+            return
+        self.position, tensors = stored
         groups: dict[str, Any] = {"best": {}}
-        try:
-            with safe_open(path, "pt") as file:
-                self.position = Position.model_validate_json(file.metadata()["position"])
-                for key in file.keys():  # noqa: SIM118
-                    group, name = key.split("/")
-                    groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-        except SafetensorError as error:
-            raise InputError(
-                f"The checkpoint {path} is damaged ({error}). Delete it to start again."
-            ) from None
+        for key, tensor in tensors.items():
+            group, name = key.split("/")
+            groups.setdefault(group, {})[name] = tensor.clone()
         self.network.load_state_dict(groups.pop("network"))
         self.best = groups.pop("best")
         moments = {int(group.removeprefix("optimizer.")): values for group, values in groups.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+
+
+def _read(path: Place) -> tuple[Position, dict[str, Tensor]]:
+    content = path.read_bytes()
+    try:
+        tensors = load(content)
+        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["__metadata__"]
+        if metadata["checksum"] != _checksum(tensors, metadata["position"]):
+            raise ValueError("it does not match its checksum")
+    except (SafetensorError, ValueError, KeyError) as error:
+        raise InputError(f"The checkpoint {path} is damaged ({error}). Delete it to start again.") from None
+    return Position.model_validate_json(metadata["position"]), tensors
+
+
+def _checksum(tensors: dict[str, Tensor], position: str) -> str:
+    digest = xxhash.xxh3_128(position.encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -29,7 +29,7 @@ class Evaluation:
         self._problem, self._team, self._site, self._nodes = problem, team, site, team.share.of(nodes)
         depth = problem.recipe.model.layers or 0
         self._exact = site.inference(self._nodes, depth)
-        self._sampler = Neighbor(fanout=[_FANOUT] * depth, batch_size=256)
+        self._sampler = site.sampler_for(Neighbor(fanout=[_FANOUT] * depth, batch_size=256))
         most_edges = team.concatenate([np.array([self._exact.num_edges])]).max()
         self.is_exact = not may_sample or most_edges <= max(_CHEAP_EDGES, 2 * len(nodes) * _FANOUT**depth)
 

@@ -71,7 +71,7 @@ class ColumnEncoding(BaseModel):
     def _read(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
         """Return [rows, width] values, with NaN for a missing number."""
         if self.width:
-            return graph.matrix(self.name)[rows]
+            return graph.vectors(self.name, rows)
         values = graph.column(self.name).take(rows)
         if is_text(values.type):  # CSV holds booleans as text
             with suppress(pa.ArrowInvalid):

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from graphmill.common.files import cache_folder, map_for_writing
+from graphmill.common.files import map_for_writing, scratch_folder
+from graphmill.common.memory import memory_limit
 from graphmill.samplers import Block
 from graphmill.samplers.kernels import fetch
 from graphmill.samplers.layered import neighbour_block
@@ -18,7 +19,7 @@ from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.models import Layer, Stack
 
-DEFAULT_MEMORY = 3 * 2**30
+DEFAULT_MEMORY = min(3 * 2**30, memory_limit() // 6)
 _CHUNK_VALUES = 2**22  # in a chunk's rows
 _CHUNK_EDGES = 2**20
 
@@ -158,7 +159,6 @@ class Inference:
 def _host_matrix(rows: int, width: int, private: bool) -> Tensor:
     if private:
         return torch.from_numpy(np.empty((rows, width), np.float32))  # NumPy asks for huge pages
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+    with tempfile.TemporaryFile(dir=scratch_folder()) as file:
         memory = map_for_writing(file.fileno(), 4 * rows * width)
     return torch.frombuffer(memory, dtype=torch.float32).view(rows, width)

@@ -5,24 +5,26 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from graphmill.common.errors import GraphmillError
+from graphmill.common.errors import GraphmillError, Outage
+from graphmill.common.files import Place
 from graphmill.common.keys import derive
-from graphmill.common.threads import limit_threads, thread_count
 from graphmill.samplers import Batch
 from graphmill.trainer import ops
 from graphmill.trainer.checkpoint import Epoch, Position, State
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.models import Stack
 from graphmill.trainer.ops.cpu import release_buffers
+from graphmill.trainer.placement import site_for
 from graphmill.trainer.problem import Problem
-from graphmill.trainer.site import Site, open_site
+from graphmill.trainer.site import Site
 from graphmill.trainer.team import Team
+
+_SECONDS_BETWEEN_EPOCH_SAVES = 1.0  # saving every epoch of a small graph would take longer than training it
 
 
 @dataclass(frozen=True)
@@ -32,27 +34,23 @@ class Outcome:
     metrics: dict[str, dict[str, float]]
 
 
-def fit(problem: Problem, team: Team, checkpoint: Path) -> Outcome:
+def fit(problem: Problem, team: Team, checkpoint: Place) -> Outcome:
     """Train, from `checkpoint` if it exists, and return the best epoch's weights and exact scores."""
-    hosts_threads, recipe = torch.get_num_threads(), problem.recipe
+    recipe = problem.recipe
     with (
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
-        limit_threads(team.threads or thread_count()),
-        open_site(
-            problem.graph, problem.encoder, team.gpu, recipe.sampler, team.share, recipe.train.precision
-        ) as site,
+        team.on_own_threads(),
+        site_for(team, problem.graph, problem.encoder, recipe.sampler, recipe.train.precision) as site,
     ):
         try:
-            torch.set_num_threads(team.threads or hosts_threads)
             return _Training(problem, team, site, checkpoint).run()
         finally:
-            torch.set_num_threads(hosts_threads)
             release_buffers()
 
 
 class _Training:
-    def __init__(self, problem: Problem, team: Team, site: Site, checkpoint: Path) -> None:
+    def __init__(self, problem: Problem, team: Team, site: Site, checkpoint: Place) -> None:
         self.problem, self.team, self.site, self.checkpoint = problem, team, site, checkpoint
         for note in site.notes:
             team.note(note)
@@ -70,8 +68,7 @@ class _Training:
             self.parameters, settings.lr, weight_decay=settings.weight_decay or 0, fused=True
         )
         self.state = State(self.network, adam)
-        if checkpoint.exists():
-            self.state.restore(checkpoint)
+        self.state.restore(checkpoint, team)
         self.saved_at = time.monotonic()
 
     def run(self) -> Outcome:
@@ -98,7 +95,7 @@ class _Training:
                 epoch.loss += (self.require_finite(loss) - epoch.loss) / epoch.steps
             epoch.train_seconds += time.perf_counter() - started
             self.report_step(epoch)
-            self.save_if_due()
+            self.save_if_due(self.settings.checkpoint_seconds)
             started = time.perf_counter()
 
     def take_steps(self, batches: Iterator[Any], key: int, first: int) -> list[float]:
@@ -123,6 +120,7 @@ class _Training:
         """Validate, and keep these weights if they are the best so far."""
         task, position = self.problem.task, self.state.position
         self.require_finite_weights()
+        epoch.traffic = self.site.traffic()
         if validation:
             epoch.val = task.metrics(validation.outcomes(self.network, self.targets))
             self.require_finite(epoch.val["loss"])
@@ -135,7 +133,7 @@ class _Training:
         self.team.report(
             kind="epoch", metric=task.metric, best_epoch=position.best_epoch, **epoch.model_dump()
         )
-        self.save_if_due()
+        self.save_if_due(min(self.settings.checkpoint_seconds, _SECONDS_BETWEEN_EPOCH_SAVES))
 
     def out_of_patience(self) -> bool:
         return len(self.state.position.finished) - self.state.position.best_epoch >= self.patience
@@ -162,10 +160,13 @@ class _Training:
             kind="step", done=done, total=self.total_steps, epoch=epoch.epoch, loss=epoch.loss, rate=rate
         )
 
-    def save_if_due(self) -> None:
-        if self.team.is_leader and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds:
+    def save_if_due(self, seconds: float) -> None:
+        if self.team.is_leader and time.monotonic() - self.saved_at >= seconds:
             self.require_finite_weights()  # a loss speaks only for the weights before its step
-            self.state.save(self.checkpoint)
+            try:
+                self.state.save(self.checkpoint)
+            except Outage as error:
+                self.team.note(f"Going on without this checkpoint: {error}")
             self.saved_at = time.monotonic()
 
     def require_finite_weights(self) -> None:

@@ -36,7 +36,8 @@ def show_progress(enabled: bool = True) -> Iterator[Callable[[Event], None]]:
                     left = bar.tasks[0].time_remaining or 0
                     say(f"{status}  at most {left:,.0f} s left", _SECONDS_BETWEEN_STEP_LINES)
             elif event["kind"] == "epoch":
-                say(_describe_epoch(event), _SECONDS_BETWEEN_LINES)
+                is_news = event["traffic"] and event["epoch"] == 1
+                say(_describe_epoch(event), 0 if is_news else _SECONDS_BETWEEN_LINES)
             else:
                 say(event["text"])
 
@@ -45,6 +46,9 @@ def show_progress(enabled: bool = True) -> Iterator[Callable[[Event], None]]:
 
 def _describe_epoch(event: Event) -> str:
     line = "epoch {epoch}  loss {loss:.4f}  {train_seconds:.2f} s".format(**event)
+    if traffic := event["traffic"]:
+        line += "  remote rows {remote_share:.1%} (fetched {fetched_share:.1%})".format(**traffic)
+        line += f"  {traffic['bytes_per_step'] / 1e6:,.3f} MB a step"
     if (score := event["val"].get(event["metric"])) is None:
         return line
     return f"{line}  val {event['metric']} {score:.4f}  (best: epoch {event['best_epoch']})"

@@ -50,6 +50,14 @@ class Site:
         """Return what a network reads for a batch that was sampled on the CPU."""
         return self.features, batch
 
+    def sampler_for(self, sampler: Sampler) -> Sampler:
+        """Return a sampler for evaluation that works with the edges that are here."""
+        return sampler
+
+    def traffic(self) -> dict[str, float]:
+        """Describe what the workers fetched from one another in the last epoch's steps."""
+        return {}
+
     def inference(self, nodes: np.ndarray | None, depth: int, memory: int = DEFAULT_MEMORY) -> Inference:
         return Inference(self.graph.whole, nodes, depth, memory)
 

@@ -1,17 +1,28 @@
 """All that the loop knows of other workers. Alone, it needs no process group."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
+from graphmill.common.threads import limit_threads, thread_count
 from graphmill.samplers import Share
 from graphmill.trainer.site import GpuUse
 
 Event = dict[str, Any]
+Value = TypeVar("Value")
+Placement = Literal["replicated", "sharded", "sharded_edges"]
+
+HOT_ROWS = 0.2
+
+
+class Machine(NamedTuple):
+    name: str
+    memory: int
 
 
 @dataclass(frozen=True)
@@ -20,10 +31,23 @@ class Team:
     listener: Callable[[Event], None] = lambda event: None
     threads: int | None = None  # this worker's cores; by default, all that the process may use
     gpu: GpuUse | None = None
+    machine: Machine | None = None  # under Ray
+    placement: Placement | None = None  # by default, chosen from the graph's size
+    hot_rows: float = HOT_ROWS
 
     @property
     def is_leader(self) -> bool:
         return self.share.rank == 0
+
+    @contextmanager
+    def on_own_threads(self) -> Iterator[None]:
+        hosts = torch.get_num_threads()
+        torch.set_num_threads(self.threads or hosts)
+        try:
+            with limit_threads(self.threads or thread_count()):
+                yield
+        finally:
+            torch.set_num_threads(hosts)
 
     def report(self, **event: Any) -> None:
         if self.is_leader:
@@ -48,7 +72,23 @@ class Team:
 
     def concatenate(self, parts: list[np.ndarray]) -> np.ndarray:
         """Return every worker's arrays, joined in order of rank."""
-        everyone: list[Any] = [parts] * self.share.size
+        return np.concatenate([part for theirs in self.gather(parts) for part in theirs])
+
+    def gather(self, value: Value) -> list[Value]:
+        """Return every worker's value, in order of rank. It returns to none before all have called it."""
+        everyone = [value] * self.share.size
         if self.share.size > 1:
-            distributed.all_gather_object(everyone, parts)
-        return np.concatenate([part for parts in everyone for part in parts])
+            distributed.all_gather_object(everyone, value)
+        return everyone
+
+    def unite(self, flags: np.ndarray) -> None:
+        """Set, in place, every flag that any worker has set."""
+        if self.share.size > 1:
+            distributed.all_reduce(torch.from_numpy(flags.view(np.uint8)), distributed.ReduceOp.MAX)
+
+    def from_leader(self, make: Callable[[], Value]) -> Value:
+        """Call `make` on the leader alone, and return its result on every worker."""
+        box: list[Any] = [make() if self.is_leader else None]
+        if self.share.size > 1:
+            distributed.broadcast_object_list(box, 0)
+        return box[0]

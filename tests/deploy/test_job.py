@@ -37,7 +37,7 @@ def test_paths_names_and_overrides():
         (JOB, ["train.lr"], "section.key=value"),
         (JOB, ["graph=g"], "either `data`"),
         (JOB, ["name=../up"], "name: "),
-        (JOB, ["data.edges=s3://bucket/e"], "data.edges.path: .*URL"),
+        (JOB, ["data.edges=gs://bucket/e"], "data.edges.path: .*URL"),
         (JOB + "task: {}", [], "'task' is given twice.*line 3"),
         ("graph: g", [], "task is missing"),
         ("a: [", [], "not valid YAML"),

@@ -1,0 +1,57 @@
+"""`predict` and `embed` to Parquet, in this process or across workers."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from graphmill.common.files import Place, locate
+from graphmill.common.section import as_input_error
+from graphmill.deploy.resources import Resources
+from graphmill.deploy.session import Session
+from graphmill.deploy.workers import on_workers
+from graphmill.deploy.workspace import Workspace
+from graphmill.storage.graph import Graph, open_graph
+from graphmill.trainer.bundle import Model
+from graphmill.trainer.inference import DEFAULT_MEMORY
+from graphmill.trainer.output import PartedOutput, write_parts
+from graphmill.trainer.progress import show_progress
+from graphmill.trainer.team import Team
+
+
+def score(
+    kind: str,
+    model: str | Path,
+    out: str | Path,
+    graph: str | Path | None = None,
+    *,
+    resources: Resources | dict[str, Any] | None = None,
+    memory: int | None = None,
+    workspace: str | Path | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Write what `predict` or `embed` gives. On a cluster or several workers, `out` is a folder of parts."""
+    with as_input_error("resources"):
+        resources = Resources.model_validate(resources or {})
+    loaded = Model.load(Workspace(workspace).find_model(model))
+    opened = open_graph(graph or loaded.description.graph)
+    memory = DEFAULT_MEMORY if memory is None else memory
+    if not resources.address and (resources.most_workers or 1) == 1:
+        rows = loaded.write(kind, out, opened, memory)
+    else:
+        output = PartedOutput(locate(out))
+        with show_progress(progress) as listener, Session(resources.address, listener) as session:
+            grant = resources.grant("float32", session.call("nodes") if resources.address else None)
+            work = partial(_write_share, loaded, kind, opened, memory, output.draft)
+            with output:
+                parts = on_workers(session, resources, grant, work, [opened.manifest_path, output.marker])
+                output.publish(list(parts))
+        rows = sum(parts.values())
+    return {"out": str(out), "rows": rows, "graph": str(opened.path), "graph_version": opened.version}
+
+
+def _write_share(
+    model: Model, kind: str, graph: Graph, memory: int, folder: Place, team: Team
+) -> dict[str, int]:
+    with team.on_own_threads():
+        parts = write_parts(folder, team.share.rank, model.stream(kind, graph, None, memory, team))
+    return {name: rows for theirs in team.gather(parts) for name, rows in theirs.items()}

@@ -1,0 +1,60 @@
+"""Whether each machine holds the whole graph or a shard of it, and the site that follows."""
+
+from contextlib import AbstractContextManager
+
+from graphmill.common.errors import InputError
+from graphmill.samplers import Sampler
+from graphmill.samplers.layered import Layered
+from graphmill.storage.graph import Graph
+from graphmill.trainer.features import Encoder
+from graphmill.trainer.sharded import Layout, open_sharded_site
+from graphmill.trainer.site import Site, open_site
+from graphmill.trainer.team import Machine, Placement, Team
+
+_GRAPH_SHARE = 0.6  # of a machine's memory; the rest is for steps, evaluation and the system
+
+
+def site_for(
+    team: Team, graph: Graph, encoder: Encoder, sampler: Sampler | None = None, precision: str = "float32"
+) -> AbstractContextManager[Site]:
+    """Open this worker's site: to train with a sampler, or to score without. Every worker must call it."""
+    if team.machine is not None:
+        machines = team.gather(team.machine)
+        placement, reason = choose(team.placement, graph, encoder.width, machines, sampler)
+        team.note(f"Placement: {reason}")
+        if placement != "replicated" or sampler is None:  # scoring divides the layers' rows in any case
+            layout = Layout.of(graph.num_nodes, machines, team.share.rank, placement)
+            return open_sharded_site(team, graph, encoder, sampler, precision, layout)
+    return open_site(graph, encoder, team.gpu, sampler, team.share, precision)
+
+
+def choose(
+    asked: Placement | None, graph: Graph, width: int, machines: list[Machine], sampler: Sampler | None
+) -> tuple[Placement, str]:
+    """Return the least sharding that fits the smallest machine, unless one was asked for, and say why."""
+    require_possible(asked, sampler)
+    features = 4 * graph.num_nodes * width
+    edges = 8 * graph.num_nodes + (4 if graph.relation.directed else 8) * graph.num_edges
+    shares = {machine: machines.count(machine) / len(machines) for machine in machines}
+    budget = _GRAPH_SHARE * min(machine.memory for machine in machines)
+    placement: Placement = asked or "replicated"
+    if not asked and len(shares) > 1 and features + edges > budget:
+        fits = features * max(shares.values()) + edges <= budget
+        placement = "sharded" if fits or not _can_shard_edges(sampler) else "sharded_edges"
+    return placement, (
+        f"{placement}{', as asked' * bool(asked)}, with {len(machines)} workers on {len(shares)} machines. "
+        f"Features take {features / 1e9:.3g} GB and edges {edges / 1e9:.3g} GB; "
+        f"a machine has room for {budget / 1e9:.3g} GB."
+    )
+
+
+def require_possible(placement: Placement | None, sampler: Sampler | None) -> None:
+    if placement == "sharded_edges" and not _can_shard_edges(sampler):
+        raise InputError(
+            "resources.placement is sharded_edges, but this sampler reads the edges of the whole graph. "
+            "Use the neighbor or labor sampler, or set the placement to sharded."
+        )
+
+
+def _can_shard_edges(sampler: Sampler | None) -> bool:
+    return sampler is None or isinstance(sampler, Layered)
