@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -65,7 +64,7 @@ class Service:
 class S3Server:
     """MinIO if its program is given, which keeps its objects across `stop` and `start`. Otherwise moto."""
 
-    def __init__(self, folder: Path, minio: str | None = None, host: Host = Host()) -> None:  # noqa: B008
+    def __init__(self, folder: Path, minio: str | None = None, host: Host = Host()) -> None:
         self._folder, self._minio, self._host, self._port = folder, minio, host, _free_port()
         self.environment = {
             "AWS_ENDPOINT_URL": f"http://{host.address}:{self._port}",
@@ -122,7 +121,7 @@ class S3Server:
 class RayCluster:
     """A head with no CPUs for work. A driver runs beside it, with `environment`."""
 
-    def __init__(self, variables: dict[str, str], host: Host = Host(), **head: Any) -> None:  # noqa: B008
+    def __init__(self, variables: dict[str, str], host: Host = Host(), **head: Any) -> None:
         self._variables, self._host, self._head = variables, host, head
         self._stack, self._started = ExitStack(), 0
         self.nodes: dict[Path, Service] = {}  # by cache folder
@@ -145,7 +144,7 @@ class RayCluster:
     def __exit__(self, *fault: object) -> None:
         self._stack.close()
 
-    def add_node(self, host: Host = Host(), memory: int = 2**32) -> Path:  # noqa: B008
+    def add_node(self, host: Host = Host(), memory: int = 2**32) -> Path:
         """Start a node of one CPU, and return its cache folder."""
         cache, self.nodes[cache] = self._start(
             host, {"num_cpus": 1, "memory": memory, "gcs_address": self.address}

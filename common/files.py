@@ -13,6 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from graphmill.common.errors import GraphmillError, InputError
+from graphmill.common.memory import stays_in_memory
 from graphmill.common.s3 import S3Path
 
 Place = Path | S3Path
@@ -80,9 +81,18 @@ def map_for_writing(descriptor: int, size: int) -> mmap.mmap:
     memory = mmap.mmap(descriptor, size)
     if sys.platform == "linux":
         os.posix_fallocate(descriptor, 0, size)
-        with suppress(OSError):  # a hint: huge pages make far fewer faults now, and TLB misses later
-            memory.madvise(mmap.MADV_HUGEPAGE)
+    ask_for_huge_pages(memory)
     return memory
+
+
+def ask_for_huge_pages(memory: mmap.mmap) -> None:
+    """Huge pages make far fewer faults and TLB misses. It is a hint, which not every system takes.
+
+    They are not for a file that memory cannot hold: each row that is read would fetch 2 MiB from the disk.
+    """
+    if sys.platform == "linux" and stays_in_memory(len(memory)):
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
 
 
 def sync(path: Path) -> None:

@@ -3,9 +3,18 @@
 import os
 import resource
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+GRAPH_SHARE = 0.6  # of the memory; the rest is for steps, evaluation and the system
 
+
+def stays_in_memory(size: int) -> bool:
+    """Say whether the system can keep a mapped file of this size."""
+    return size <= GRAPH_SHARE * memory_limit()
+
+
+@cache
 def memory_limit() -> int:
     """Return the least of the machine's memory, its container's limit and `ulimit -d`."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_cgroup_limits()]

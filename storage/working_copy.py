@@ -11,13 +11,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from graphmill.common.files import map_for_writing
+from graphmill.common.files import ask_for_huge_pages, map_for_writing
 from graphmill.storage.cache import cached
 
 
 def derived(kind: str, inputs: Iterable[object], build: Callable[[Path], None]) -> pa.Buffer:
     """Map the cached Arrow file for `inputs`."""
-    return cached(kind, inputs, build, ".arrow").content
+    entry = cached(kind, inputs, build, ".arrow")
+    with entry.path.open("rb") as file:
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    ask_for_huge_pages(memory)
+    content = pa.py_buffer(memory)
+    return pa.foreign_buffer(content.address, content.size, base=(content, entry))
 
 
 def map_table(content: pa.Buffer) -> pa.Table:

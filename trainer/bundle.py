@@ -16,13 +16,13 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from graphmill.common import devices
+from graphmill.common.buffers import release_buffers
 from graphmill.common.errors import InputError
 from graphmill.common.files import Place, atomic, locate, write_text
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.models import Stack
-from graphmill.trainer.ops.cpu import release_buffers
 from graphmill.trainer.output import write_file
 from graphmill.trainer.placement import site_for
 from graphmill.trainer.recipe import AnyArchitecture

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from graphmill.common.buffers import release_buffers
 from graphmill.common.errors import GraphmillError, Outage
 from graphmill.common.files import Place
 from graphmill.common.keys import derive
@@ -18,7 +19,6 @@ from graphmill.trainer import ops
 from graphmill.trainer.checkpoint import Epoch, Position, State
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.models import Stack
-from graphmill.trainer.ops.cpu import release_buffers
 from graphmill.trainer.placement import site_for
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.site import Site

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 
 from graphmill.common.errors import InputError
+from graphmill.common.memory import GRAPH_SHARE
 from graphmill.samplers import Sampler
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
@@ -10,8 +11,6 @@ from graphmill.trainer.features import Encoder
 from graphmill.trainer.sharded import Layout, open_sharded_site
 from graphmill.trainer.site import Site, open_site
 from graphmill.trainer.team import Machine, Placement, Team
-
-_GRAPH_SHARE = 0.6  # of a machine's memory; the rest is for steps, evaluation and the system
 
 
 def site_for(
@@ -36,7 +35,7 @@ def choose(
     features = 4 * graph.num_nodes * width
     edges = 8 * graph.num_nodes + (4 if graph.relation.directed else 8) * graph.num_edges
     shares = {machine: machines.count(machine) / len(machines) for machine in machines}
-    budget = _GRAPH_SHARE * min(machine.memory for machine in machines)
+    budget = GRAPH_SHARE * min(machine.memory for machine in machines)
     placement: Placement = asked or "replicated"
     if not asked and len(shares) > 1 and features + edges > budget:
         fits = features * max(shares.values()) + edges <= budget

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from graphmill.common.memory import stays_in_memory
 from graphmill.samplers import Batch, Sampler, Share
 from graphmill.storage.graph import Graph
 from graphmill.trainer.features import Encoder
@@ -71,7 +72,11 @@ def open_site(
     precision: str = "float32",
 ) -> AbstractContextManager[Site]:
     if gpu is None:
-        return nullcontext(Site(graph, encoder.encode(graph), sampler, share))
+        from graphmill.trainer.paging import PagedSite  # which imports this module
+
+        rows = encoder.encode(graph)
+        is_paged = isinstance(rows, Tensor) and not stays_in_memory(rows.nbytes)
+        return nullcontext((PagedSite if is_paged else Site)(graph, rows, sampler, share))
     from graphmill.trainer.gpu.site import open_gpu_site  # imports Triton
 
     # Sparse rows would give each step its own shapes, and a GPU multiplies their zeros cheaply.

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from graphmill.samplers import Block
-from graphmill.samplers.kernels import fetch, pick
+from graphmill.samplers.kernels import pick
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
 from graphmill.trainer.sharded.exchange import Exchange
@@ -47,5 +47,5 @@ def _hop(
 
     answer_of = np.empty(len(nodes), np.int32)
     answer_of[np.concatenate([local, *asked.values()])] = np.arange(len(nodes))
-    offsets, positions = pick(np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]), answer_of)
-    return Block.of(offsets, fetch(sources, positions), nodes, bound)
+    offsets = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    return Block.of(*pick(offsets, answer_of, values=sources), nodes, bound)

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphmill.common.buffers import recycled
 from graphmill.common.jit import kernel, prefetch_row
 from graphmill.common.threads import in_slices
 from graphmill.samplers import Block
 from graphmill.samplers.kernels import fetch
-from graphmill.trainer.ops.cpu.buffers import empty
 from graphmill.trainer.sharded.exchange import Exchange
 from graphmill.trainer.sharded.layout import Layout, within
 
@@ -88,7 +88,8 @@ class SpreadRows:
         return _copy(self._values, rows if self._row_of is None else self._row_of[rows], out)
 
     def _buffer(self, rows: int) -> np.ndarray:
-        return empty(torch.empty(0), rows, self._values.shape[1]).numpy()
+        width = self._values.shape[1]
+        return recycled(rows * width, np.float32).reshape(rows, width)
 
 
 def _copy(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
