@@ -56,7 +56,7 @@ def _pick_lowest(
             prefetch(neighbours, edge)
         first, end = offsets[nodes[i]], offsets[nodes[i] + 1]
         row, out = neighbours[first:end], picked[picked_offsets[i] : picked_offsets[i + 1]]
-        rate = _draw_priorities(priorities, row, weights[first:end], first, key)
+        rate = _draw_priorities(priorities, row, weights[first:end], nodes[i], key)
         bar, count = (len(out) + 2 * np.sqrt(len(out)) + 1) / rate, 0
         for limit in (min(bar, _NEVER), min(2 * bar, _NEVER), np.float64(_NEVER)):
             if count < len(out):
@@ -70,17 +70,17 @@ def _pick_lowest(
 
 
 @inline
-def _draw_priorities(out: np.ndarray, row: np.ndarray, weights: np.ndarray, first: int, key: int) -> float:
+def _draw_priorities(out: np.ndarray, row: np.ndarray, weights: np.ndarray, node: int, key: int) -> float:
     """Return the rate: about `rate * p` of the priorities lie below a small p."""
     if not len(weights):
         for j in range(len(row)):
             out[j] = np.int32(draw32(key, row[j]) >> np.uint32(1))
         return len(row) / 2.0**31
-    rate = 0.0
+    rate, row_key = 0.0, draw(key, node)  # not by position, which differs in a shard
     for j in range(
         len(row)
     ):  # exponential clocks that run at the weights' rates (Efraimidis and Spirakis 2006)
-        out[j] = -np.log1p(-uniform(draw(key, first + j))) / abs(weights[j])
+        out[j] = -np.log1p(-uniform(draw(row_key, j))) / abs(weights[j])
         rate += weights[j]
     return rate
 

@@ -3,14 +3,12 @@
 import copy
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import safetensors.torch
 import torch
 import xxhash
@@ -21,20 +19,21 @@ from graphmill.common import devices
 from graphmill.common.buffers import release_buffers
 from graphmill.common.dgl_import import has_cuda
 from graphmill.common.errors import InputError
-from graphmill.common.files import atomic, local_path, write_text
+from graphmill.common.files import Place, atomic, locate, write_text
 from graphmill.storage.graph import Graph, open_graph
-from graphmill.storage.partitions import regroup
 from graphmill.trainer.facts import Facts
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.models import AnyArchitecture, Network, Own
 from graphmill.trainer.models.dgl_layers import load_dgl_layers, to_dgl_layers
+from graphmill.trainer.output import write_file
+from graphmill.trainer.placement import site_for
 from graphmill.trainer.scoring import Scorer
-from graphmill.trainer.site import GpuUse, open_site
+from graphmill.trainer.site import GpuUse
 from graphmill.trainer.tasks import Classes
+from graphmill.trainer.team import Team
 
 FORMAT = 1
-_ROW_GROUP_BYTES = 2**25
 
 
 class Description(BaseModel):
@@ -60,6 +59,10 @@ class Model:
     description: Description
     network: Network
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A worker builds the network afresh, and so finds a user's class, and DGL, as this process did.
+        return Model.with_weights, (self.description, self.network.state_dict())
+
     def predict(self, graph: Graph | str | Path | None = None, nodes: Any = None) -> pa.Table:
         """Return each node's id, its `prediction`, and a `score_<class>` for each class."""
         return pa.Table.from_batches(self.stream("predict", graph, nodes))
@@ -71,23 +74,12 @@ class Model:
     def write(
         self,
         kind: str,
-        out: str | Path,
+        out: str | Place,
         graph: Graph | str | Path | None = None,
         memory: int = DEFAULT_MEMORY,
     ) -> int:
         """Stream what `predict` or `embed` gives to a Parquet file, and return the number of rows."""
-        out = local_path(out)
-        if out.is_dir():
-            raise InputError(f"{out} is a folder. Name a file, such as {out / 'predictions.parquet'}.")
-        with atomic(out) as draft, ExitStack() as stack:
-            writer, rows = None, 0
-            for table in regroup(self.stream(kind, graph, None, memory), _ROW_GROUP_BYTES):
-                writer = writer or stack.enter_context(
-                    pq.ParquetWriter(draft, table.schema, use_dictionary=["prediction"])
-                )
-                writer.write_table(table)
-                rows += len(table)
-        return rows
+        return write_file(locate(out), self.stream(kind, graph, None, memory))
 
     def stream(
         self,
@@ -95,8 +87,9 @@ class Model:
         graph: Graph | str | Path | None = None,
         nodes: Any = None,
         memory: int = DEFAULT_MEMORY,
+        team: Team | None = None,
     ) -> Iterator[pa.RecordBatch]:
-        """Yield what `predict` or `embed` gives, a chunk at a time."""
+        """Yield what `predict` or `embed` gives, a chunk at a time. In a team, this worker's part of it."""
         graph = graph if isinstance(graph, Graph) else open_graph(graph or self.description.graph)
         model = self.description.architecture
         columns: Callable[[Tensor], dict[str, Any]] = self.description.task.columns
@@ -106,9 +99,12 @@ class Model:
         ids = graph.ids.combine_chunks()
         # Some nodes read only some features, so copying all of them to the GPU would not pay.
         gpu = GpuUse(graph_bytes=None if nodes is None else 0) if self._can_use_gpu() else None
+        team = team or Team(gpu=gpu)
+        if team.machine and not model.can_shard:
+            wanted = team.share.of(np.arange(graph.num_nodes, dtype=np.int32) if wanted is None else wanted)
         try:
-            with open_site(graph, self.description.encoder, gpu) as site:
-                network = copy.deepcopy(self.network).to(site.device) if gpu else self.network
+            with site_for(team, graph, self.description.encoder, can_shard=model.can_shard) as site:
+                network = copy.deepcopy(self.network).to(site.device) if team.gpu else self.network
                 scorer = Scorer(site, model, Facts.read_by(model), memory)
                 for numbers, out in scorer.of_nodes(wanted, hidden=kind == "embed")(network.eval()):
                     values = columns(out)
@@ -131,7 +127,7 @@ class Model:
     def _can_use_gpu(self) -> bool:
         return bool(devices.gpu_count()) and (self.description.architecture.engine != "dgl" or has_cuda())
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Place) -> None:
         weights = safetensors.torch.save(self.network.state_dict())
         with atomic(folder / "weights.safetensors") as draft:
             draft.write_bytes(weights)
@@ -141,7 +137,7 @@ class Model:
         )  # last: it marks a whole bundle
 
     @classmethod
-    def load(cls, folder: Path, allow_code: bool = False) -> Self:
+    def load(cls, folder: Place, allow_code: bool = False) -> Self:
         try:
             content = json.loads((folder / "model.json").read_bytes())
             if content["format"] > FORMAT:

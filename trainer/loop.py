@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,20 @@ import torch
 
 from graphmill.common.buffers import release_buffers
 from graphmill.common.dgl_import import require_cuda
-from graphmill.common.errors import GraphmillError
+from graphmill.common.errors import GraphmillError, Outage
+from graphmill.common.files import Place
 from graphmill.common.keys import derive
-from graphmill.common.threads import limit_threads, thread_count
 from graphmill.samplers import Batch
 from graphmill.trainer import ops
 from graphmill.trainer.checkpoint import Epoch, Position, State
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.models import Network
+from graphmill.trainer.placement import site_for
 from graphmill.trainer.problem import Problem
-from graphmill.trainer.site import Site, open_site
+from graphmill.trainer.site import Site
 from graphmill.trainer.team import Team
+
+_SECONDS_BETWEEN_EPOCH_SAVES = 1.0  # saving every epoch of a small graph would take longer than training it
 
 
 @dataclass(frozen=True)
@@ -33,29 +35,26 @@ class Outcome:
     metrics: dict[str, dict[str, float]]
 
 
-def fit(problem: Problem, team: Team, checkpoint: Path) -> Outcome:
+def fit(problem: Problem, team: Team, checkpoint: Place) -> Outcome:
     """Train, from `checkpoint` if it exists, and return the best epoch's weights and exact scores."""
-    hosts_threads, recipe = torch.get_num_threads(), problem.recipe
+    recipe, sampler = problem.recipe, problem.sampler(on_gpu=bool(team.gpu))
     if team.gpu and recipe.model.engine == "dgl":
         require_cuda()
+    can_shard = sampler is recipe.sampler
     with (
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
-        limit_threads(team.threads or thread_count()),
-        open_site(
-            problem.graph, problem.encoder, team.gpu, problem.sampler, team.share, recipe.train.precision
-        ) as site,
+        team.on_own_threads(),
+        site_for(team, problem.graph, problem.encoder, sampler, recipe.train.precision, can_shard) as site,
     ):
         try:
-            torch.set_num_threads(team.threads or hosts_threads)
             return _Training(problem, team, site, checkpoint).run()
         finally:
-            torch.set_num_threads(hosts_threads)
             release_buffers()
 
 
 class _Training:
-    def __init__(self, problem: Problem, team: Team, site: Site, checkpoint: Path) -> None:
+    def __init__(self, problem: Problem, team: Team, site: Site, checkpoint: Place) -> None:
         self.problem, self.team, self.site, self.checkpoint = problem, team, site, checkpoint
         for note in site.notes:
             team.note(note)
@@ -73,8 +72,7 @@ class _Training:
             self.parameters, settings.lr, weight_decay=settings.weight_decay or 0, fused=True
         )
         self.state = State(self.network, adam)
-        if checkpoint.exists():
-            self.state.restore(checkpoint)
+        self.state.restore(checkpoint, team)
         self.saved_at = time.monotonic()
 
     def run(self) -> Outcome:
@@ -101,7 +99,7 @@ class _Training:
                 epoch.loss += (self.require_finite(loss) - epoch.loss) / epoch.steps
             epoch.train_seconds += time.perf_counter() - started
             self.report_step(epoch)
-            self.save_if_due()
+            self.save_if_due(self.settings.checkpoint_seconds)
             started = time.perf_counter()
 
     def take_steps(self, batches: Iterator[Any], key: int, first: int) -> list[float]:
@@ -127,6 +125,7 @@ class _Training:
         task, position = self.problem.task, self.state.position
         self.require_finite_weights()
         self.average_statistics()
+        epoch.traffic = self.site.traffic()
         if validation:
             epoch.val = task.metrics(validation.outcomes(self.network, self.targets))
             self.require_finite(epoch.val["loss"])
@@ -139,7 +138,7 @@ class _Training:
         self.team.report(
             kind="epoch", metric=task.metric, best_epoch=position.best_epoch, **epoch.model_dump()
         )
-        self.save_if_due()
+        self.save_if_due(min(self.settings.checkpoint_seconds, _SECONDS_BETWEEN_EPOCH_SAVES))
 
     def average_statistics(self) -> None:
         """Each worker's batch norms have seen other rows, but all must score with the same model."""
@@ -173,10 +172,13 @@ class _Training:
             kind="step", done=done, total=self.total_steps, epoch=epoch.epoch, loss=epoch.loss, rate=rate
         )
 
-    def save_if_due(self) -> None:
-        if self.team.is_leader and time.monotonic() - self.saved_at >= self.settings.checkpoint_seconds:
+    def save_if_due(self, seconds: float) -> None:
+        if self.team.is_leader and time.monotonic() - self.saved_at >= seconds:
             self.require_finite_weights()  # a loss speaks only for the weights before its step
-            self.state.save(self.checkpoint)
+            try:
+                self.state.save(self.checkpoint)
+            except Outage as error:
+                self.team.note(f"Going on without this checkpoint: {error}")
             self.saved_at = time.monotonic()
 
     def require_finite_weights(self) -> None:

@@ -41,11 +41,14 @@ class Problem:
     def facts(self) -> Facts:
         return Facts.read_by(self.recipe.model)
 
-    @property
-    def sampler(self) -> Sampler:
-        """What makes the steps' batches. Only the recipe's own, unwrapped, may be moved to a GPU."""
-        sampler = self.recipe.sampler
-        return sampler if self.recipe.model.is_fused else WithFacts.around(sampler, self.facts)
+    def sampler(self, on_gpu: bool) -> Sampler:
+        """What makes the steps' batches. Only the recipe's own, unwrapped, may be sharded or padded."""
+        model, sampler = self.recipe.model, self.recipe.sampler
+        return (
+            sampler
+            if (model.is_fused if on_gpu else model.can_shard)
+            else WithFacts.around(sampler, self.facts)
+        )
 
     def notes(self) -> list[str]:
         """Say what was found and what was chosen."""

@@ -56,7 +56,8 @@ class Scorer:
         return run
 
     def _sampled(self, nodes: np.ndarray) -> Pass:
-        return self.in_batches(Neighbor(fanout=[FANOUT] * self._depth, batch_size=256), nodes)
+        sampler = Neighbor(fanout=[FANOUT] * self._depth, batch_size=256)
+        return self.in_batches(self.site.sampler_for(sampler), nodes)
 
     def _prefers_sample(self, exact_edges: int, nodes: int) -> bool:
         return False

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from graphmill.common.memory import stays_in_memory
 from graphmill.samplers import Batch, Sampler, Share
 from graphmill.storage.graph import Graph
 from graphmill.trainer.features import Encoder
@@ -50,6 +51,14 @@ class Site:
         """Return what a network reads for a batch that was sampled on the CPU."""
         return self.features, batch
 
+    def sampler_for(self, sampler: Sampler) -> Sampler:
+        """Return a sampler for evaluation that works with the edges that are here."""
+        return sampler
+
+    def traffic(self) -> dict[str, float]:
+        """Describe what the workers fetched from one another in the last epoch's steps."""
+        return {}
+
     def inference(self, nodes: np.ndarray | None, depth: int, memory: int = DEFAULT_MEMORY) -> Inference:
         return Inference(self.graph.whole, nodes, depth, memory)
 
@@ -63,7 +72,11 @@ def open_site(
     precision: str = "float32",
 ) -> AbstractContextManager[Site]:
     if gpu is None:
-        return nullcontext(Site(graph, encoder.encode(graph), sampler, share))
+        from graphmill.trainer.paging import PagedSite  # which imports this module
+
+        rows = encoder.encode(graph)
+        is_paged = isinstance(rows, Tensor) and not stays_in_memory(rows.nbytes)
+        return nullcontext((PagedSite if is_paged else Site)(graph, rows, sampler, share))
     from graphmill.trainer.gpu.site import open_gpu_site  # imports Triton
 
     # Sparse rows would give each step its own shapes, and a GPU multiplies their zeros cheaply.

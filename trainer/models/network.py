@@ -42,6 +42,11 @@ class Architecture(Section):
         return False
 
     @property
+    def can_shard(self) -> bool:
+        """Whether it reads nothing of the graph but its blocks' edges and rows."""
+        return self.is_layered and not self.reads_degrees
+
+    @property
     def is_fused(self) -> bool:
         """Whether it is written in the fused kernels alone, which take padded blocks and bfloat16."""
         return False
