@@ -50,6 +50,7 @@ def import_(
     job: Annotated[Path | None, Argument(help="A job file, in place of the table options.")] = None,
     nodes: Annotated[str | None, Option(help="Parquet or CSV: a file, folder or glob.")] = None,
     edges: Annotated[str | None, Option(help="Likewise.")] = None,
+    graphs: Annotated[str | None, Option(help="Likewise, for a collection of small graphs.")] = None,
     features: Annotated[str | None, Option(help="The nodes' feature columns, with commas between.")] = None,
     directed: Annotated[bool, Option("--directed", help="Pass messages from src to dst only.")] = False,
     unknown_nodes: Annotated[
@@ -76,6 +77,7 @@ def import_(
     given = {
         "nodes": node_table,
         "edges": edges,
+        "graphs": graphs,
         "directed": directed,
         "unknown_nodes": unknown_nodes,
         "clusters": clusters,
@@ -116,6 +118,8 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         model: ModelName,
         out: ParquetOut,
         graph: GraphToScore = None,
+        pairs: Annotated[str | None, Option(help="A table of src and dst, for a model of edges.")] = None,
+        top_k: Annotated[int | None, Option(help="New links for each node. Default: 10.")] = None,
         memory: InferenceMemory = None,
         allow_code: AllowCode = False,
         workers: Annotated[int | None, Option(min=1, help="Default: 1, or all that a cluster has.")] = None,
@@ -127,10 +131,13 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         resources = {"workers": workers, "address": address, "placement": placement}
         size = None if memory is None else int(memory * 2**30)
         options: dict[str, Any] = {"memory": size, "workspace": workspace, "allow_code": allow_code}
-        show(gm.score(kind, model, out, graph, resources=resources, **options), as_json)
+        show(
+            gm.score(kind, model, out, graph, pairs=pairs, top_k=top_k, resources=resources, **options),
+            as_json,
+        )
 
 
-_add_scoring_command("predict", "Write every node's prediction and scores.")
+_add_scoring_command("predict", "Write the prediction and scores of every node, edge or graph.")
 _add_scoring_command("embed", "Write every node's embedding.")
 
 

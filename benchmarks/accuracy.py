@@ -47,7 +47,7 @@ def row(job: Path, seeds: int, overrides: list[str], splits: list[str]) -> list[
         for seed in range(seeds)
     ]
     seconds = (time.perf_counter() - start) / seeds
-    metric = gm.load_model(results[0].model).description.task.metric
+    metric = gm.load_model(results[0].model).description.objective.metric
     metric = "accuracy" if metric == "loss" else metric
     scores = [100 * np.array([result.metrics[split][metric] for result in results]) for split in splits]
     return [metric, *(f"{values.mean():.1f} ± {values.std():.1f}" for values in scores), f"{seconds:.0f}"]

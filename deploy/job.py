@@ -72,7 +72,7 @@ def apply_override(override: str, values: dict[str, Any]) -> None:
     for name in sections:
         section = values.get(name) or {}
         if isinstance(section, str):  # a short form
-            section = {"path" if name in ("nodes", "edges") else "type": section}
+            section = {"path" if name in ("nodes", "edges", "graphs") else "type": section}
         if not isinstance(section, dict):
             raise InputError(f"The override {override!r} treats {name} as a section, which it is not.")
         values[name] = dict(section)

@@ -15,6 +15,7 @@ from graphmill.trainer.bundle import Model
 from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.output import PartedOutput, write_parts
 from graphmill.trainer.progress import show_progress
+from graphmill.trainer.tasks import Query
 from graphmill.trainer.team import Team
 
 
@@ -24,6 +25,8 @@ def score(
     out: str | Path,
     graph: str | Path | None = None,
     *,
+    pairs: Any = None,
+    top_k: int | None = None,
     resources: Resources | dict[str, Any] | None = None,
     memory: int | None = None,
     workspace: str | Path | None = None,
@@ -36,13 +39,14 @@ def score(
     loaded = Model.load(Workspace(workspace).find_model(model), allow_code)
     opened = open_graph(graph or loaded.description.graph)
     memory = DEFAULT_MEMORY if memory is None else memory
+    query = Query(pairs=str(locate(pairs)) if isinstance(pairs, str | Path) else pairs, top_k=top_k)
     if not resources.address and (resources.most_workers or 1) == 1:
-        rows = loaded.write(kind, out, opened, memory)
+        rows = loaded.write(kind, out, opened, memory, query)
     else:
         output = PartedOutput(locate(out))
         with show_progress(progress) as listener, Session(resources.address, listener) as session:
             grant = resources.grant("float32", session.call("nodes") if resources.address else None)
-            work = partial(_write_share, loaded, kind, opened, memory, output.draft)
+            work = partial(_write_share, loaded, kind, opened, query, memory, output.draft)
             with output:
                 parts = on_workers(session, resources, grant, work, [opened.manifest_path, output.marker])
                 output.publish(list(parts))
@@ -51,8 +55,8 @@ def score(
 
 
 def _write_share(
-    model: Model, kind: str, graph: Graph, memory: int, folder: Place, team: Team
+    model: Model, kind: str, graph: Graph, query: Query, memory: int, folder: Place, team: Team
 ) -> dict[str, int]:
     with team.on_own_threads():
-        parts = write_parts(folder, team.share.rank, model.stream(kind, graph, None, memory, team))
+        parts = write_parts(folder, team.share.rank, model.stream(kind, graph, query, memory, team))
     return {name: rows for theirs in team.gather(parts) for name, rows in theirs.items()}

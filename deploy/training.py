@@ -161,13 +161,7 @@ def _execute(run: Run, record: Record, problem: Problem, job: Job, grant: Grant,
 
 
 def _bundle(problem: Problem, outcome: Outcome, graph: str) -> Model:
-    description = Description(
-        architecture=problem.recipe.model,
-        encoder=problem.encoder,
-        task=problem.task,
-        graph=graph,
-        metrics=outcome.metrics,
-    )
+    description = Description(**dict(problem.blueprint), graph=graph, metrics=outcome.metrics)
     return Model.with_weights(
         description, {name: torch.from_numpy(array) for name, array in outcome.weights.items()}
     )

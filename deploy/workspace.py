@@ -76,7 +76,7 @@ class Workspace:
         """Return the graph of these tables, which is imported only if they have changed."""
         digest = source_digest(data)
         # Files keep one graph with many versions. A table in memory has only its content to go by.
-        in_files = all(source.path for source in (data.nodes, data.edges) if source)
+        in_files = all(source.path for source in data.sources)
         identity = data.model_dump_json(exclude={"memory"}) if in_files else digest
         root = self.path / "graphs" / xxhash.xxh3_64_hexdigest(identity.encode())
         if versions(root) and (graph := open_graph(root)).manifest.source == digest:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, InstanceOf, PositiveInt
@@ -122,6 +122,10 @@ class Wrapper(Sampler):
     """Builds its batches on those of another sampler."""
 
     inner: InstanceOf[Sampler]
+
+    @classmethod
+    def around(cls, inner: Sampler, **settings: Any) -> Self:
+        return cls(inner=inner, batch_size=inner.batch_size, **settings)
 
     @property
     def fixed_layers(self) -> int | None:

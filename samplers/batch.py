@@ -27,6 +27,10 @@ class Block:
     # Samplers leave the rest to be looked up, for the models that read them.
     degrees: Tensor | None = None  # float32 [num_dst]: in-neighbours in the whole graph
     source_degrees: Tensor | None = None  # float32 [edges]: the same, of each edge's source
+    edge_features: Tensor | None = None  # float32 [edges, width]
+    # Only where the destinations are whole graphs.
+    graphs: "Block | None" = None  # from the destinations to their graphs
+    graph_features: Tensor | None = None  # float32 [graphs, width]
 
     @classmethod
     def of(
@@ -69,6 +73,12 @@ class Block:
     def looped(self, of_edges: Tensor, of_loops: Tensor) -> Tensor:
         """Return a value for each edge of `with_self_loops`."""
         return self._insert_selves(of_edges, of_loops)
+
+    @cached_property
+    def of_edges(self) -> "Block":
+        """A block whose input rows are this one's edges, and which sums them at their destinations."""
+        edges = torch.arange(self.num_edges, dtype=torch.int32, device=self.sources.device)
+        return type(self)(self.offsets, edges, self.selves, self.num_edges, torch.ones_like(edges).float())
 
     @property
     def is_compact(self) -> bool:
@@ -131,6 +141,10 @@ class Batch:
     seeds: Tensor  # int32: the nodes to predict for, as they were asked for
     seed_rows: Tensor  # int32: each seed's row in the last block's output; repeats share one
     loss_weight: float | Tensor = 1.0  # of each seed, such that a step's weights sum to 1 over all workers
+    items: Tensor | None = None  # the rows that the loss is about, where they are edges, graphs or walks
+    item_features: Tensor | None = None  # float32 [items, width]
+    graphs: np.ndarray | None = None  # the numbers of the whole graphs that the blocks hold
+    cut: np.ndarray | None = None  # ascending: the destination of each message that was taken out
 
     def map_blocks(self, change: Callable[[Block, np.ndarray, np.ndarray], Block]) -> "Batch":
         """Replace each block by `change(block, its destinations' nodes, its edges' source nodes)`."""

@@ -13,9 +13,12 @@ from torch import Tensor
 
 from graphmill.common.dgl_import import import_dgl
 from graphmill.common.errors import InputError
+from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.storage.importer import import_graph
+from graphmill.storage.node_order import ends
 from graphmill.storage.split_column import SPLITS, split_numbers
+from graphmill.storage.topology import pair_keys
 from graphmill.storage.vectors import is_list, is_number
 
 _NAMES = {"feat": "features", "x": "features", "edge_attr": "features", "y": "label", "labels": "label"}
@@ -41,21 +44,26 @@ def from_pyg(data: Any, out: str | Path | None = None) -> Graph:
 def to_dgl(graph: Graph) -> Any:
     """Return a DGL graph whose node i is `graph.ids[i]`, with an undirected edge in both directions."""
     dgl = import_dgl()
-    destinations = np.repeat(np.arange(graph.num_nodes), np.diff(graph.offsets))
-    ends = torch.from_numpy(graph.neighbours.astype(np.int64)), torch.from_numpy(destinations)
-    converted = dgl.graph(ends, num_nodes=graph.num_nodes)
-    columns = {name: _tensor(graph.column(name)) for name in graph.node_type.columns}
-    if features := [part for name in graph.node_type.features if (part := columns.pop(name)) is not None]:
+    converted = dgl.graph(tuple(map(torch.from_numpy, ends(graph.topology.keys))), num_nodes=graph.num_nodes)
+    converted.ndata.update(_tensors(graph))
+    if graph.num_edges and graph.relation.columns:
+        rows = torch.tensor(graph.topology.rows_of_keys)
+        converted.edata.update({name: values[rows] for name, values in _tensors(graph.edges).items()})
+    return converted
+
+
+def _tensors(rows: Columns) -> dict[str, Tensor]:
+    columns = {name: _tensor(rows.column(name)) for name in rows.table.columns}
+    if features := [part for name in rows.table.features if (part := columns.pop(name)) is not None]:
         columns["feat"] = torch.column_stack(features).float()
-    if "label" in columns and columns["label"] is None and not is_list(graph.column_type("label")):
-        labels = graph.column("label")
+    if "label" in columns and columns["label"] is None and not is_list(rows.column_type("label")):
+        labels = rows.column("label")
         numbers = pc.index_in(labels, pc.unique(labels).drop_null().sort()).cast(pa.int64())
         columns["label"] = _tensor(numbers.fill_null(-100))  # which torch's losses ignore
     if "split" in columns:
-        parts = torch.from_numpy(split_numbers(graph.column("split"), "split"))
+        parts = torch.from_numpy(split_numbers(rows.column("split"), "split"))
         columns |= {f"{name}_mask": parts == number for number, name in enumerate(SPLITS)}
-    converted.ndata.update({name: values for name, values in columns.items() if values is not None})
-    return converted
+    return {name: values for name, values in columns.items() if values is not None}
 
 
 def _tensor(column: pa.ChunkedArray) -> Tensor | None:
@@ -78,21 +86,21 @@ def _import(
     edge_data: Mapping[str, Tensor],
     out: str | Path | None,
 ) -> Graph:
-    ends = {name: end.cpu().long().numpy() for name, end in zip(("src", "dst"), edge_index, strict=True)}
-    nodes, edges = {"id": np.arange(count)} | _columns(node_data), pa.table(_columns(edge_data) | ends)
+    pairs = {name: end.cpu().long().numpy() for name, end in zip(("src", "dst"), edge_index, strict=True)}
+    nodes, edges = {"id": np.arange(count)} | _columns(node_data), pa.table(_columns(edge_data) | pairs)
     split = np.full(count, None, object)
     for name in SPLITS:
         if (mask := node_data.get(f"{name}_mask")) is not None:
             split[(mask if mask.dim() == 1 else mask[:, 0]).cpu().numpy() != 0] = name
             nodes["split"] = pa.array(split, pa.string())
     # Both libraries spell an undirected edge as two. Storing it once keeps link prediction honest.
-    forward, backward = ends["src"] << 32 | ends["dst"], ends["dst"] << 32 | ends["src"]
+    forward, backward = pair_keys(*pairs.values()), pair_keys(*reversed(pairs.values()))
     order, reverse = np.argsort(forward, kind="stable"), np.argsort(backward, kind="stable")
-    attributes = edges.drop_columns(list(ends))
+    attributes = edges.drop_columns(list(pairs))
     is_undirected = np.array_equal(forward[order], backward[reverse]) and (
         not attributes.num_columns or attributes.take(order).equals(attributes.take(reverse))
     )
-    edges = edges.filter(ends["src"] <= ends["dst"]) if is_undirected else edges
+    edges = edges.filter(pairs["src"] <= pairs["dst"]) if is_undirected else edges
     data = {"nodes": pa.table(nodes), "edges": edges, "directed": not is_undirected}
     return import_graph(data, out or tempfile.mkdtemp(prefix="graphmill-graph-"))
 

@@ -17,11 +17,11 @@ class NodeRange(Graph):
 
     def __init__(self, graph: Graph, nodes: range) -> None:
         super().__init__(graph.path, graph.version)
-        self._nodes, self.num_nodes = nodes, len(nodes)
+        self._nodes, self.count = nodes, len(nodes)
         del self.topology
 
-    def derive_from_nodes(self, kind: str, recipe: str, build: Callable[[Path], None]) -> pa.Buffer:
-        return super().derive_from_nodes(f"shard-{kind}", f"{recipe} {self._nodes}", build)
+    def derive(self, kind: str, recipe: str, build: Callable[[Path], None]) -> pa.Buffer:
+        return super().derive(f"shard-{kind}", f"{recipe} {self._nodes}", build)
 
     def _read(self, name: str) -> Iterator[pa.Table]:
         partitions, start, stop = self.node_type.partitions, self._nodes.start, self._nodes.stop

@@ -119,6 +119,10 @@ def id_keys(ids: pa.Array) -> np.ndarray:
     return keys
 
 
+def all_id_keys(ids: pa.ChunkedArray) -> np.ndarray:
+    return np.concatenate([id_keys(chunk) for chunk in ids.chunks])
+
+
 def _convert(ids: pa.Array, kind: pa.DataType) -> pa.Array:
     """Cast, with null for an id that the integer type cannot hold."""
     if is_text(ids.type) and not is_text(kind) and not pc.all(pc.ascii_is_decimal(ids)).as_py():

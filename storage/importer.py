@@ -11,6 +11,7 @@ import xxhash
 from graphmill.common.files import Place, locate, remove_folder, sync
 from graphmill.common.memory import memory_limit
 from graphmill.common.section import as_input_error
+from graphmill.storage.collection import import_collection
 from graphmill.storage.edge_import import EdgeImport
 from graphmill.storage.graph import Graph
 from graphmill.storage.manifest import Manifest
@@ -44,15 +45,20 @@ def import_tables(data: Data, root: Place, mapper: Mapper = on_threads) -> Graph
         ids = edges.read(nodes.read_ids())
         order = NodeOrder(edges.pending, len(ids), data)
         node_type, relation = nodes.write(ids, order), edges.write(order)
+        graphs = import_collection(data, PartitionWriter(root, folder / "graphs"), piece, node_type, relation)
         manifest = Manifest(
-            source=source, node_types=[node_type], relations=[relation], clusters=order.describe()
+            source=source,
+            node_types=[node_type],
+            relations=[relation],
+            graphs=graphs,
+            clusters=order.describe(),
         )
     return Graph(root, manifest.commit(root))
 
 
 def source_digest(data: Data) -> str:
     """Return a digest of everything that decides the imported graph."""
-    tables = [fingerprint(source) for source in (data.nodes, data.edges) if source]
+    tables = [fingerprint(source) for source in data.sources]
     return xxhash.xxh3_128_hexdigest(" ".join([data.model_dump_json(exclude={"memory"}), *tables]).encode())
 
 

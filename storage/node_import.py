@@ -30,7 +30,7 @@ class NodeImport:
 
     def read_ids(self) -> IdIndex | None:
         """Number the table's ids by row. Without a table, the edges supply them."""
-        return self._number_ids(self._table) if self._table else None
+        return number_ids(self._table, self._id, "node", self._piece) if self._table else None
 
     def write(self, ids: pa.ChunkedArray, order: NodeOrder) -> NodeType:
         def keyed() -> Iterator[pa.RecordBatch]:
@@ -64,21 +64,22 @@ class NodeImport:
             count = min(step, nodes - first)
             yield {field.name: pa.nulls(count, field.type) for field in self._columns}, count
 
-    def _number_ids(self, table: Table) -> IdIndex:
-        place = f"{table.name}: column {self._id!r}"
-        chunks, count = [], 0
-        for batch in table.batches(self._piece, [self._id]):
-            chunks.append(as_ids(batch[self._id], place, count))
-            count += len(batch)
-        if not count:
-            raise InputError(f"{table.name} has no rows. A graph needs at least one node.")
-        ids = integers_if_exact(pa.chunked_array(chunks)) if table.is_text else pa.chunked_array(chunks)
-        index = IdIndex(ids)
-        if index.count < count:
-            numbers = np.concatenate([index.find(chunk) for chunk in ids.chunks])
-            row = int(np.argmax(numbers != np.arange(count)))
-            raise InputError(
-                f"{place} repeats {count - index.count:,} ids, such as {examples([ids[row].as_py()])} "
-                f"in rows {numbers[row] + 1} and {row + 1}. Keep one row for each node."
-            )
-        return index
+
+def number_ids(table: Table, column: str, noun: str, piece: int) -> IdIndex:
+    place = f"{table.name}: column {column!r}"
+    chunks, count = [], 0
+    for batch in table.batches(piece, [column]):
+        chunks.append(as_ids(batch[column], place, count))
+        count += len(batch)
+    if not count:
+        raise InputError(f"{table.name} has no rows. It needs at least one {noun}.")
+    ids = integers_if_exact(pa.chunked_array(chunks)) if table.is_text else pa.chunked_array(chunks)
+    index = IdIndex(ids)
+    if index.count < count:
+        numbers = np.concatenate([index.find(chunk) for chunk in ids.chunks])
+        row = int(np.argmax(numbers != np.arange(count)))
+        raise InputError(
+            f"{place} repeats {count - index.count:,} ids, such as {examples([ids[row].as_py()])} "
+            f"in rows {numbers[row] + 1} and {row + 1}. Keep one row for each {noun}."
+        )
+    return index

@@ -63,6 +63,13 @@ class Source(Section):
 class NodeSource(Source):
     id: str = "id"
     """The column of unique ids: integers or text."""
+    graph_id: str = "graph_id"
+    """With `data.graphs`, the column that says which graph a node is in."""
+
+
+class GraphSource(Source):
+    id: str = "graph_id"
+    """The column of unique ids: integers or text."""
 
 
 class EdgeSource(Source):
@@ -80,6 +87,8 @@ class Data(Section):
     nodes: NodeSource | None = None
     """Without it, the nodes are the ends of the edges."""
     edges: EdgeSource
+    graphs: GraphSource | None = None
+    """For a collection of small graphs: one row for each, with its label, split and features."""
     directed: bool = False
     """Whether messages flow only from `src` to `dst`."""
     unknown_nodes: Literal["refuse", "add", "drop"] = "refuse"
@@ -90,3 +99,13 @@ class Data(Section):
     """What finds the clusters."""
     memory: Annotated[ByteSize, Field(ge=2**16)] = ByteSize(2**30)
     """Roughly the memory that import uses for rows in flight, beside its index of node ids."""
+
+    @model_validator(mode="after")
+    def _need_nodes_for_graphs(self) -> Self:
+        if self.graphs and not self.nodes:
+            raise ValueError("`graphs` needs `nodes`, whose graph_id says which graph each node is in.")
+        return self
+
+    @property
+    def sources(self) -> list[Source]:
+        return [source for source in (self.nodes, self.edges, self.graphs) if source]

@@ -17,22 +17,36 @@ from graphmill.storage.vectors import is_number
 from graphmill.storage.working_copy import derived, map_arrays, new_arrays
 
 _AHEAD = 16
+_ROW = "_key"  # stands for row numbers, since no user's column can have this name
 
 Edges = Iterable[tuple[np.ndarray, ...]]  # sources, destinations and perhaps values, some at a time
 
 
 class Topology:
-    """An undirected edge appears at both ends, and a self-loop once. `hidden` nodes have no edges."""
+    """An undirected edge appears at both ends, and a self-loop once. `hidden` nodes have no edges.
 
-    def __init__(self, root: Place, relation: Relation, nodes: int, hidden: np.ndarray | None = None) -> None:
+    `hidden_edges` has a packed bit for each row of the edge table, which is set to leave the row out.
+    """
+
+    def __init__(
+        self,
+        root: Place,
+        relation: Relation,
+        nodes: int,
+        hidden: np.ndarray | None = None,
+        hidden_edges: np.ndarray | None = None,
+    ) -> None:
         self._root, self._relation, self._nodes, self._hidden = root, relation, nodes, hidden
-        self._both_ways = not relation.directed
+        self._both_ways, self._hidden_edges = not relation.directed, hidden_edges
         self._derived: dict[tuple[str, str], list[np.ndarray]] = {}
 
     def derive(self, kind: str, recipe: str, build: Callable[[Path], None]) -> list[np.ndarray]:
         """Return cached arrays that depend only on these edges and on `recipe`."""
         if (kind, recipe) not in self._derived:
-            hidden = None if self._hidden is None else xxhash.xxh3_128_hexdigest(self._hidden.tobytes())
+            hidden = [
+                None if part is None else xxhash.xxh3_128_hexdigest(part.tobytes())
+                for part in (self._hidden, self._hidden_edges)
+            ]
             checksums = [partition.checksum for partition in self._relation.partitions]
             inputs = [recipe, self._nodes, self._both_ways, self._relation.weight, hidden, *checksums]
             self._derived[kind, recipe] = map_arrays(derived(kind, inputs, build))
@@ -73,16 +87,60 @@ class Topology:
 
         return self.derive("running-weights", "", build)[0]
 
+    @property
+    def keys(self) -> np.ndarray:
+        """The `pair_keys` of every message, ascending."""
+
+        def build(path: Path) -> None:
+            with new_arrays(path, keys=(np.int64, len(self.csc[1]))) as (keys,):
+                keys[:] = self._unsorted_keys()
+                keys.sort()
+
+        return self.derive("keys", "", build)[0]
+
+    @property
+    def rows_of_keys(self) -> np.ndarray:
+        """The row of the edge table behind each of `keys`."""
+
+        def build(path: Path) -> None:
+            with new_arrays(path, rows=(np.int64, len(self.csc[1]))) as (rows,):
+                place_edges(self._edges(_ROW), self.csc[0], rows, self._both_ways)
+                rows[:] = rows[np.argsort(self._unsorted_keys(), kind="stable")]
+
+        return self.derive("rows-of-keys", "", build)[0]
+
+    def has_edge(self, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+        wanted = pair_keys(src, dst)
+        if not len(self.keys):
+            return np.zeros(wanted.shape, bool)
+        return self.keys.take(np.searchsorted(self.keys, wanted), mode="clip") == wanted
+
+    def _unsorted_keys(self) -> np.ndarray:
+        return pair_keys(self.csc[1], np.repeat(np.arange(self._nodes), np.diff(self.csc[0])))
+
     def _edges(self, weight: str | None = None) -> Iterator[tuple[np.ndarray, ...]]:
         is_shown = np.ones(self._nodes, bool)
         is_shown[self._hidden if self._hidden is not None else []] = False
-        for table in read_partitions(
-            self._root, self._relation.partitions, [SRC, DST, *filter(None, [weight])]
-        ):
+        columns, first = [SRC, DST] + ([weight] if weight and weight != _ROW else []), 0
+        for table in read_partitions(self._root, self._relation.partitions, columns):
+            start, first = first, first + len(table)
+            if weight == _ROW:
+                table = table.append_column(_ROW, pa.array(np.arange(start, first)))
+            if self._hidden_edges is not None:
+                bits = np.unpackbits(self._hidden_edges[start // 8 : first // 8 + 1])[start % 8 :]
+                table = table.filter(bits[: len(table)] == 0)
             if self._hidden is not None:
                 table = table.filter(is_shown[table[SRC].to_numpy()] & is_shown[table[DST].to_numpy()])
             ends = table[SRC].to_numpy(), table[DST].to_numpy()
-            yield (*ends, _as_weights(table[weight], weight)) if weight else ends
+            if weight == _ROW:
+                yield *ends, table[_ROW].to_numpy()
+            else:
+                yield (*ends, _as_weights(table[weight], weight)) if weight else ends
+
+
+def pair_keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    """Return one integer for each pair of nodes, which sorts by destination."""
+    return dst.astype(np.int64) << 32 | src
 
 
 def _as_weights(column: pa.ChunkedArray, name: str) -> np.ndarray:

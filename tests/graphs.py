@@ -94,3 +94,34 @@ COMMAND = [sys.executable, "-m", "graphmill"]
 
 def command(*arguments, **options):
     return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, check=False, **options)
+
+
+def collection(graphs, labels, features=None, edge_features=None):
+    """Return the tables of some networkx graphs. `features(graph, node)` gives a node's vector."""
+    nodes = [
+        (f"{g}/{v}", g, features and features(graph, v)) for g, graph in enumerate(graphs) for v in graph
+    ]
+    edges = [
+        (f"{g}/{u}", f"{g}/{v}", data) for g, graph in enumerate(graphs) for u, v, data in graph.edges.data()
+    ]
+    (ids, graph_ids, x), (src, dst, data) = zip(*nodes, strict=True), zip(*edges, strict=True)
+    split = np.random.default_rng(0).choice(["train", "val", "test"], len(graphs), p=[0.6, 0.2, 0.2])
+    edge_columns = {"features": vectors([[row[edge_features]] for row in data])} if edge_features else {}
+    return {
+        "nodes": pa.table(
+            {"id": ids, "graph_id": graph_ids} | ({"features": vectors(x)} if features else {})
+        ),
+        "edges": pa.table({"src": src, "dst": dst} | edge_columns),
+        "graphs": pa.table({"graph_id": range(len(graphs)), "label": labels, "split": split}),
+    }
+
+
+def labelled_edges(**settings):
+    """Return communities whose edges have a `label` and an `amount` that follow from their two ends."""
+    tables = communities(**settings)
+    number = {node: row % 3 for row, node in enumerate(tables["nodes"]["id"].to_pylist())}
+    src, dst = (
+        np.array([number[node] for node in tables["edges"][end].to_pylist()]) for end in ("src", "dst")
+    )
+    edges = tables["edges"].append_column("label", pa.array(np.where(src == 0, "from 0", "other")))
+    return tables | {"edges": edges.append_column("amount", pa.array(1000.0 + 50 * src + 20 * dst))}

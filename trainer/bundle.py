@@ -2,17 +2,16 @@
 
 import copy
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 import safetensors.torch
 import torch
 import xxhash
-from pydantic import BaseModel
+from pydantic import Field
 from torch import Tensor, nn
 
 from graphmill.common import devices
@@ -21,30 +20,27 @@ from graphmill.common.dgl_import import has_cuda
 from graphmill.common.errors import InputError
 from graphmill.common.files import Place, atomic, locate, write_text
 from graphmill.storage.graph import Graph, open_graph
-from graphmill.trainer.facts import Facts
-from graphmill.trainer.features import Encoder
+from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.inference import DEFAULT_MEMORY
-from graphmill.trainer.models import AnyArchitecture, Network, Own
+from graphmill.trainer.models import Network, Own
 from graphmill.trainer.models.dgl_layers import load_dgl_layers, to_dgl_layers
 from graphmill.trainer.output import write_file
 from graphmill.trainer.placement import site_for
 from graphmill.trainer.scoring import Scorer
 from graphmill.trainer.site import GpuUse
-from graphmill.trainer.tasks import Classes
+from graphmill.trainer.tasks import Query
 from graphmill.trainer.team import Team
 
 FORMAT = 1
+_EVERYTHING = Query()
 
 
-class Description(BaseModel):
+class Description(Blueprint):
     """The content of model.json."""
 
     format: int = FORMAT
-    architecture: AnyArchitecture
-    encoder: Encoder
-    task: Classes
     graph: str  # what it was trained on, and scores by default
-    metrics: dict[str, dict[str, float]] = {}
+    metrics: dict[str, dict[str, float]] = Field(default_factory=dict)
     checksum: str = ""  # XXH3-128 of weights.safetensors
 
 
@@ -63,13 +59,24 @@ class Model:
         # A worker builds the network afresh, and so finds a user's class, and DGL, as this process did.
         return Model.with_weights, (self.description, self.network.state_dict())
 
-    def predict(self, graph: Graph | str | Path | None = None, nodes: Any = None) -> pa.Table:
-        """Return each node's id, its `prediction`, and a `score_<class>` for each class."""
-        return pa.Table.from_batches(self.stream("predict", graph, nodes))
+    def predict(
+        self,
+        graph: Graph | str | Path | None = None,
+        nodes: Any = None,
+        *,
+        pairs: Any = None,
+        top_k: int | None = None,
+    ) -> pa.Table:
+        """Return the ids of each node, edge or graph, its `prediction`, and a `score_<class>` for each class.
+
+        A model of edges can score `pairs` instead: a table of src and dst, or its path. Without them,
+        link prediction gives each node's `top_k` best new links.
+        """
+        return pa.Table.from_batches(self.stream("predict", graph, Query(nodes, pairs, top_k)))
 
     def embed(self, graph: Graph | str | Path | None = None, nodes: Any = None) -> pa.Table:
-        """Return each node's id and `embedding`: its last hidden layer, or its only one."""
-        return pa.Table.from_batches(self.stream("embed", graph, nodes))
+        """Return each node's id and `embedding`, or each graph's: the rows that the task's head reads."""
+        return pa.Table.from_batches(self.stream("embed", graph, Query(nodes)))
 
     def write(
         self,
@@ -77,40 +84,41 @@ class Model:
         out: str | Place,
         graph: Graph | str | Path | None = None,
         memory: int = DEFAULT_MEMORY,
+        query: Query = _EVERYTHING,
     ) -> int:
         """Stream what `predict` or `embed` gives to a Parquet file, and return the number of rows."""
-        return write_file(locate(out), self.stream(kind, graph, None, memory))
+        return write_file(locate(out), self.stream(kind, graph, query, memory))
 
     def stream(
         self,
         kind: str,
         graph: Graph | str | Path | None = None,
-        nodes: Any = None,
+        query: Query = _EVERYTHING,
         memory: int = DEFAULT_MEMORY,
         team: Team | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """Yield what `predict` or `embed` gives, a chunk at a time. In a team, this worker's part of it."""
-        graph = graph if isinstance(graph, Graph) else open_graph(graph or self.description.graph)
-        model = self.description.architecture
-        columns: Callable[[Tensor], dict[str, Any]] = self.description.task.columns
-        if kind == "embed":
-            columns = _embedding_column
-        wanted = None if nodes is None else np.unique(graph.find(nodes)).astype(np.int32)
-        ids = graph.ids.combine_chunks()
+        graph, plan = (
+            graph if isinstance(graph, Graph) else open_graph(graph or self.description.graph),
+            self.description,
+        )
         # Some nodes read only some features, so copying all of them to the GPU would not pay.
-        gpu = GpuUse(graph_bytes=None if nodes is None else 0) if self._can_use_gpu() else None
+        gpu = GpuUse(graph_bytes=None if query.nodes is None else 0) if self._can_use_gpu() else None
         team = team or Team(gpu=gpu)
-        if team.machine and not model.can_shard:
-            wanted = team.share.of(np.arange(graph.num_nodes, dtype=np.int32) if wanted is None else wanted)
+        query = query if plan.can_shard else query._replace(share=team.share)
+        network = copy.deepcopy(self.network) if team.gpu or plan.encoder.learned else self.network
+        if network.table is not None:
+            network.table.renumber(graph)
         try:
-            with site_for(team, graph, self.description.encoder, can_shard=model.can_shard) as site:
-                network = copy.deepcopy(self.network).to(site.device) if team.gpu else self.network
-                scorer = Scorer(site, model, Facts.read_by(model), memory)
-                for numbers, out in scorer.of_nodes(wanted, hidden=kind == "embed")(network.eval()):
-                    values = columns(out)
-                    yield pa.record_batch(
-                        [ids.take(numbers), *values.values()], [graph.node_type.id, *values]
-                    )
+            with site_for(team, graph, plan.encoder, can_shard=plan.can_shard) as site:
+                scorer, network = (
+                    Scorer(site, plan.architecture, plan.facts(), memory),
+                    network.to(site.device).eval(),
+                )
+                if kind == "embed":
+                    yield from map(pa.record_batch, plan.task.embed(scorer, network, query))
+                else:
+                    yield from map(pa.record_batch, plan.task.predict(scorer, network, plan.objective, query))
         finally:
             release_buffers()
 
@@ -161,10 +169,6 @@ class Model:
     @classmethod
     def with_weights(cls, description: Description, weights: dict[str, Tensor]) -> Self:
         with torch.random.fork_rng(devices=[]):
-            network = description.architecture.build(description.encoder.width, description.task.outputs)
+            network = description.build()
         network.load_state_dict(weights)
         return cls(description, network.eval())
-
-
-def _embedding_column(out: Tensor) -> dict[str, Any]:
-    return {"embedding": pa.FixedSizeListArray.from_arrays(out.cpu().numpy().ravel(), out.shape[1])}

@@ -20,17 +20,17 @@ class Evaluation(scoring.Scorer):
     """
 
     def __init__(
-        self, problem: Problem, nodes: np.ndarray, team: Team, site: Site, *, may_sample: bool = False
+        self, problem: Problem, items: np.ndarray, team: Team, site: Site, *, may_sample: bool = False
     ) -> None:
-        super().__init__(site, problem.recipe.model, problem.facts)
-        self._problem, self._team, self._may_sample = problem, team, may_sample
-        self._pass = self.of_nodes(team.share.of(nodes))
+        super().__init__(site, problem.recipe.model, problem.blueprint.facts())
+        self._objective, self._team, self._may_sample = problem.blueprint.objective, team, may_sample
+        self._pass = problem.recipe.task.plan(self, team.share.of(items))
 
     def outcomes(self, network: Network, targets: Tensor) -> np.ndarray:
-        """Return the task's record of each node, in order, from all the workers."""
+        """Return the objective's record of each item, in order, from all the workers."""
         chunks = self._pass(network.eval())
         return self._team.concatenate(
-            [self._problem.task.outcomes(out, targets[nodes]) for nodes, out in chunks]
+            [self._objective.outcomes(out, targets[items]) for items, out in chunks]
         )
 
     def _prefers_sample(self, exact_edges: int, nodes: int) -> bool:

@@ -1,46 +1,101 @@
 """What some models read beside their input rows. It is looked up after sampling, so any sampler serves."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import InstanceOf
+from torch import Tensor
 
-from graphmill.samplers import Batch, Block, Sampler, Share
+from graphmill.samplers import Batch, Block, Share
 from graphmill.samplers.base import Step, Wrapper
+from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
-from graphmill.trainer.models import Architecture
+from graphmill.storage.topology import pair_keys
+from graphmill.trainer import ops
+from graphmill.trainer.features import Encoder
 
 
 @dataclass(frozen=True)
 class Facts:
     degrees: bool = False
+    edges: Encoder | None = None
+    graphs: Encoder | None = None
+    edges_in_blocks: bool = False
+    edges_are_items: bool = False
+    _encoded: dict[tuple[str, str], Tensor] = field(default_factory=dict, compare=False)
 
-    @classmethod
-    def read_by(cls, model: Architecture) -> "Facts":
-        return cls(model.reads_degrees)
+    def add_to_batch(self, graph: Graph, batch: Batch, key: int = 0) -> Batch:
+        if self.degrees or self.edges_in_blocks:
+            batch = batch.map_blocks(partial(self.add_to_block, graph, cut=batch.cut, key=key))
+        if self.graphs and batch.graphs is not None:
+            features = self._rows(self.graphs, graph.graphs, batch.graphs)
+            batch = batch.map_blocks(lambda block, *_: replace(block, graph_features=features))
+        if self.edges_are_items and batch.items is not None:
+            batch = replace(batch, item_features=self.of_edges(graph, batch.items.numpy()))
+        return batch
 
     def add_to_block(
-        self, graph: Graph, block: Block, destinations: np.ndarray, sources: np.ndarray
+        self,
+        graph: Graph,
+        block: Block,
+        destinations: np.ndarray,
+        sources: np.ndarray,
+        cut: np.ndarray | None = None,
+        key: int = 0,
     ) -> Block:
         """`destinations` has the node number of each output row, and `sources` that of each edge's source."""
-        if not self.degrees:
-            return block
-        degrees, source_degrees = (
-            torch.from_numpy((graph.offsets[1:][nodes] - graph.offsets[nodes]).astype(np.float32))
-            for nodes in (destinations, sources)
-        )
-        return replace(block, degrees=degrees, source_degrees=source_degrees)
+        found: dict[str, Any] = {}
+        if self.degrees:
+            found["degrees"] = torch.maximum(_degrees(graph, destinations, cut), block.counts)
+            found["source_degrees"] = _degrees(graph, sources, cut)
+        if self.edges_in_blocks:
+            rows = _edge_rows(graph, pair_keys(sources, destinations.repeat(block.counts.numpy())), key)
+            features = self.of_edges(graph, rows)
+            found["edge_features"] = (
+                features if features is None else features.mul_(torch.tensor(rows >= 0)[:, None])
+            )
+        return replace(block, **found) if found else block
 
-    def add_to_batch(self, graph: Graph, batch: Batch) -> Batch:
-        if self == NO_FACTS:
-            return batch
-        return batch.map_blocks(lambda *arguments: self.add_to_block(graph, *arguments))
+    def of_edges(self, graph: Graph, rows: np.ndarray) -> Tensor | None:
+        if self.edges and not graph.num_edges:
+            return torch.zeros(len(rows), self.edges.width)
+        return self._rows(self.edges, graph.edges, rows.clip(0)) if self.edges else None
+
+    def _rows(self, encoder: Encoder, table: Columns, rows: np.ndarray) -> Tensor:
+        if (name := (str(table), table.noun)) not in self._encoded:
+            self._encoded[name] = ops.dense_rows(encoder.encode(table, may_be_sparse=False))
+        return self._encoded[name].index_select(0, torch.tensor(rows))
 
 
 NO_FACTS = Facts()
+
+
+def _degrees(graph: Graph, nodes: np.ndarray, cut: np.ndarray | None) -> Tensor:
+    """A degree that counted the edges that were cut would hint at them."""
+    degrees = graph.offsets[1:].take(nodes) - graph.offsets.take(nodes)
+    if cut is not None:
+        degrees -= np.searchsorted(cut, nodes, "right") - np.searchsorted(cut, nodes)
+    return torch.from_numpy(degrees.astype(np.float32))
+
+
+def _edge_rows(graph: Graph, keys: np.ndarray, key: int) -> np.ndarray:
+    """Return each message's row of the edge table, or -1 for a loop that a sampler added.
+
+    Messages between the same two nodes take their parallel edges in turn, from a start that `key` chooses.
+    """
+    if not len(graph.neighbours):
+        return np.full(len(keys), -1)
+    order = np.argsort(keys, kind="stable")
+    ordered, known = keys[order], graph.topology.keys
+    first, turn = np.searchsorted(known, ordered), np.arange(len(keys)) - np.searchsorted(ordered, ordered)
+    copies, rows = np.searchsorted(known, ordered, "right") - first, np.empty(len(keys), np.int64)
+    places = first + (key % 2**32 + turn) % copies.clip(1)
+    rows[order] = np.where(copies, graph.topology.rows_of_keys.take(places, mode="clip"), -1)
+    return rows
 
 
 class WithFacts(Wrapper):
@@ -48,12 +103,8 @@ class WithFacts(Wrapper):
 
     facts: InstanceOf[Facts]
 
-    @classmethod
-    def around(cls, inner: Sampler, facts: Facts) -> "WithFacts":
-        return cls(inner=inner, facts=facts, batch_size=inner.batch_size)
-
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
-        return self.facts.add_to_batch(graph, self.inner.sample(graph, seeds, key))
+        return self.facts.add_to_batch(graph, self.inner.sample(graph, seeds, key), key)
 
     def steps(self, graph: Graph, seeds: np.ndarray) -> int:
         return self.inner.steps(graph, seeds)
@@ -63,4 +114,4 @@ class WithFacts(Wrapper):
 
     def _batch_maker(self, graph: Graph, seeds: np.ndarray, share: Share) -> Callable[[Step], Batch]:
         make = self.inner._batch_maker(graph, seeds, share)
-        return lambda step: self.facts.add_to_batch(graph, make(step))
+        return lambda step: self.facts.add_to_batch(graph, make(step), step.key)

@@ -12,7 +12,7 @@ import torch
 from pydantic import BaseModel
 
 from graphmill.common.errors import InputError, examples
-from graphmill.storage.graph import Graph
+from graphmill.storage.columns import Columns
 from graphmill.storage.ids import is_text
 from graphmill.storage.vectors import is_number
 from graphmill.storage.working_copy import map_arrays, new_arrays
@@ -34,10 +34,10 @@ class ColumnEncoding(BaseModel):
     missing: int = 0  # training rows without a value; if there were any, a flag follows the number
 
     @classmethod
-    def fit(cls, graph: Graph, name: str, rows: np.ndarray) -> Self:
-        width = getattr(graph.column_type(name), "list_size", None)
+    def fit(cls, table: Columns, name: str, rows: np.ndarray) -> Self:
+        width = getattr(table.column_type(name), "list_size", None)
         encoding = cls(name=name, width=width)
-        values = encoding._read(graph, _spread(rows, width) if width else rows)
+        values = encoding._read(table, _spread(rows, width) if width else rows)
         if width:
             strongest = np.sqrt(np.einsum("ij,ij->j", values, values, dtype=np.float64).max() / len(values))
             if strongest == 0 or _USABLE_SCALE[0] <= strongest <= _USABLE_SCALE[1]:
@@ -52,27 +52,27 @@ class ColumnEncoding(BaseModel):
         )
         return encoding
 
-    def encode(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
-        values = self._read(graph, rows)
+    def encode(self, table: Columns, rows: np.ndarray) -> np.ndarray:
+        values = self._read(table, rows)
         if self.mean is None:
             return values
         is_missing = np.isnan(values)
         values = np.where(is_missing, 0, (values - self.mean) / self.scale)
         return np.hstack([values, is_missing]) if self.missing else values
 
-    def check(self, graph: Graph) -> None:
-        if getattr(graph.column_type(self.name), "list_size", None) != self.width:
+    def check(self, table: Columns) -> None:
+        if getattr(table.column_type(self.name), "list_size", None) != self.width:
             expected = f"a vector of {self.width} values" if self.width else "a number"
             raise InputError(
-                f"The model reads {self.name!r} as {expected}, but in {graph} it is "
-                f"{graph.column_type(self.name)}. Import the graph with the model's feature columns."
+                f"The model reads {self.name!r} as {expected}, but in {table} it is "
+                f"{table.column_type(self.name)}. Import the graph with the model's feature columns."
             )
 
-    def _read(self, graph: Graph, rows: np.ndarray) -> np.ndarray:
+    def _read(self, table: Columns, rows: np.ndarray) -> np.ndarray:
         """Return [rows, width] values, with NaN for a missing number."""
         if self.width:
-            return graph.vectors(self.name, rows)
-        values = graph.column(self.name).take(rows)
+            return table.vectors(self.name, rows)
+        values = table.column(self.name).take(rows)
         if is_text(values.type):  # CSV holds booleans as text
             with suppress(pa.ArrowInvalid):
                 values = values.cast(pa.bool_())
@@ -85,50 +85,47 @@ class ColumnEncoding(BaseModel):
 
 
 class Encoder(BaseModel):
+    """With no columns, a row is a constant 1, or else the network learns it."""
+
     columns: list[ColumnEncoding]
+    learned: tuple[int, int] | None = None  # the shape of the network's own table
 
     @classmethod
-    def fit(cls, graph: Graph, rows: np.ndarray) -> Self:
+    def fit(cls, table: Columns, rows: np.ndarray) -> Self:
         """Learn the encoding of the graph's feature columns from the training rows alone."""
-        if not graph.node_type.features:
-            raise InputError(
-                f"The nodes have no column 'features'. List the columns to learn from in data.nodes.features "
-                f"(--features). The nodes have: {examples(graph.node_type.columns, 12)}."
-            )
-        return cls(columns=[ColumnEncoding.fit(graph, name, rows) for name in graph.node_type.features])
+        return cls(columns=[ColumnEncoding.fit(table, name, rows) for name in table.table.features])
 
     @property
     def width(self) -> int:
-        return sum((column.width or 1) + bool(column.missing) for column in self.columns)
+        widths = [(column.width or 1) + bool(column.missing) for column in self.columns]
+        return self.learned[1] if self.learned else sum(widths) or 1
 
-    def encode(self, graph: Graph, *, may_be_sparse: bool = True) -> Rows:
-        """Return every node's input row, mapped from the working copy. The memory is read-only."""
+    def encode(self, table: Columns, *, may_be_sparse: bool = True) -> Rows:
+        """Return every input row, mapped from the working copy. The memory is read-only."""
+        if not self.columns:
+            return torch.ones(table.count, 0 if self.learned else 1)
         for column in self.columns:
-            column.check(graph)
-        dense = self._dense(graph)
+            column.check(table)
+        dense = self._dense(table)
         if not may_be_sparse or self.width < _MIN_SPARSE_WIDTH or _density(dense) > _MAX_SPARSE_DENSITY:
             return shared(dense)
-        path = graph.derive_from_nodes(
-            "sparse", self.model_dump_json(), lambda path: _write_sparse(path, dense)
-        )
+        path = table.derive("sparse", self.model_dump_json(), lambda path: _write_sparse(path, dense))
         offsets, columns, values = map(shared, map_arrays(path))
         return SparseRows.from_csr(offsets, columns, values, self.width)
 
-    def _dense(self, graph: Graph) -> np.ndarray:
+    def _dense(self, table: Columns) -> np.ndarray:
         if len(self.columns) == 1 and self.columns[0].mean is None:
-            return graph.matrix(self.columns[0].name)
+            return table.matrix(self.columns[0].name)
 
         def build(path: Path) -> None:
-            with new_arrays(path, values=(np.float32, graph.num_nodes * self.width)) as (values,):
-                for chunk in _chunks(graph.num_nodes, self.width):
+            with new_arrays(path, values=(np.float32, table.count * self.width)) as (values,):
+                for chunk in _chunks(table.count, self.width):
                     rows = np.arange(chunk.start, chunk.stop)
                     values.reshape(-1, self.width)[chunk] = np.hstack(
-                        [c.encode(graph, rows) for c in self.columns]
+                        [c.encode(table, rows) for c in self.columns]
                     )
 
-        return map_arrays(graph.derive_from_nodes("encoded", self.model_dump_json(), build))[0].reshape(
-            -1, self.width
-        )
+        return map_arrays(table.derive("encoded", self.model_dump_json(), build))[0].reshape(-1, self.width)
 
 
 def _write_sparse(path: Path, dense: np.ndarray) -> None:

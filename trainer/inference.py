@@ -18,7 +18,7 @@ from graphmill.samplers.layered import neighbour_block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.facts import NO_FACTS, Facts
-from graphmill.trainer.models import Layer, Stack
+from graphmill.trainer.models import Hop, Stack
 
 DEFAULT_MEMORY = min(3 * 2**30, memory_limit() // 6)
 _CHUNK_VALUES = 2**22  # in a chunk's rows
@@ -53,24 +53,26 @@ class Frontier:
             reached[neighbour_block(self.graph, self.nodes[chunk]).sources.numpy()] = True
         return Frontier(self.graph, np.flatnonzero(reached).astype(np.int32))
 
-    def chunks(self, width: int) -> Iterator[slice]:
+    def chunks(self, width: int, edge_width: int = 1) -> Iterator[slice]:
         """Cut the nodes so that no chunk has too many values or edges. A hub may be a chunk alone."""
         if not len(self):
             yield slice(0, 0)
-        start = 0
+        start, most_edges = 0, min(_CHUNK_EDGES, _CHUNK_VALUES // edge_width)
         while start < len(self):
             by_edges = (
-                np.searchsorted(self._edges_before, self._edges_before[start] + _CHUNK_EDGES, "right") - 1
+                np.searchsorted(self._edges_before, self._edges_before[start] + most_edges, "right") - 1
             )
             stop = max(start + 1, min(start + _CHUNK_VALUES // width, int(by_edges)))
             yield slice(start, stop)
             start = stop
 
-    def blocks(self, inputs: "Frontier", width: int, facts: Facts) -> Iterator[tuple[slice, Block]]:
+    def blocks(
+        self, inputs: "Frontier", width: int, edge_width: int, facts: Facts
+    ) -> Iterator[tuple[slice, Block]]:
         """Yield every edge into these nodes, chunk by chunk, as blocks on the rows of `inputs`."""
         row_of = np.empty(self.graph.num_nodes, np.int32)
         row_of[inputs.nodes] = np.arange(len(inputs))
-        for chunk in self.chunks(width):
+        for chunk in self.chunks(width, edge_width):
             block = neighbour_block(self.graph, self.nodes[chunk])
             block = facts.add_to_block(self.graph, block, self.nodes[chunk], block.sources.numpy())
             if not inputs.is_whole:
@@ -109,17 +111,18 @@ class Inference:
         for chunk, out in rows:
             yield self._frontiers[-1].nodes[chunk], out.float()
 
-    def _apply(self, layer: Layer, rows: ops.Rows | _Stream, inputs: Frontier, outputs: Frontier) -> _Stream:
+    def _apply(self, layer: Hop, rows: ops.Rows | _Stream, inputs: Frontier, outputs: Frontier) -> _Stream:
         """Store what the layer reads, and return its output rows, which are made on demand."""
         is_sparse = isinstance(rows, ops.SparseRows)
         width = layer.outputs if is_sparse else max(layer.inputs, layer.outputs)
+        sizes = width, max(layer.inputs, layer.outputs) if layer.makes_edge_rows else 1
         if is_sparse or layer.projects_first(len(inputs), len(outputs), outputs.num_edges):
             # Projecting each chunk as it comes means that the wide rows are never stored.
             chunks = rows if isinstance(rows, Iterator) else self._feature_chunks(rows, inputs, width)
             prepared = self._store(((chunk, layer.prepare(x)) for chunk, x in chunks), len(inputs))
             return (
                 (chunk, layer.from_prepared(*self._operands(prepared, block)))
-                for chunk, block in outputs.blocks(inputs, width, self._facts)
+                for chunk, block in outputs.blocks(inputs, *sizes, self._facts)
             )
         if isinstance(rows, Iterator):
             stored = self._store(((chunk, [x]) for chunk, x in rows), len(inputs))
@@ -127,7 +130,7 @@ class Inference:
             stored, inputs = [rows], Frontier(inputs.graph)
         operands = (
             (chunk, self._operands(stored, block))
-            for chunk, block in outputs.blocks(inputs, width, self._facts)
+            for chunk, block in outputs.blocks(inputs, *sizes, self._facts)
         )
         return ((chunk, layer.from_inputs(x, block)) for chunk, ((x,), block) in operands)
 

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import TypeAdapter
 from torch import Tensor
 
 from graphmill.common.errors import InputError, suggest
 from graphmill.common.keys import derive
+from graphmill.common.section import as_input_error
 from graphmill.samplers import Batch, Block, Sampler
 from graphmill.samplers.base import DEFAULT_LAYERS
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inputs import Inputs
-from graphmill.trainer.tasks import Classes, NodeClassification, Splits
+from graphmill.trainer.tasks import AnyTask, Objective, OnNodes, Splits
 
 
 class Loader:
@@ -34,19 +36,23 @@ class Loader:
         *,
         split: str = "train",
         seeds: Any = None,
-        task: NodeClassification | dict[str, Any] | None = None,
+        task: OnNodes | dict[str, Any] | None = None,
         shuffle: bool = True,
         seed: int = 0,
     ) -> None:
         self.graph, self.shuffle, self.seed = graph, shuffle, seed
         self.epoch = 0
-        self._task = NodeClassification.model_validate(task or {})
+        with as_input_error("task"):
+            chosen: object = TypeAdapter(AnyTask).validate_python(task or {})
+        if not isinstance(chosen, OnNodes):
+            raise InputError("A Loader's seeds are nodes. Use a task with node labels, or train with a job.")
+        self._task = chosen
         self._is_labelled = task is not None or self._task.label in graph.node_type.columns
         if split not in Splits._fields:
             raise InputError(f"There is no split {split!r}. {suggest(split, Splits._fields)}")
         self.seeds = getattr(self._splits, split) if seeds is None else graph.find(seeds)
-        if sampler.inductive and split == "train":
-            self.graph = graph.without(self._task.held_out(graph))
+        if split == "train":
+            self.graph = self._task.training_graph(graph, sampler)
         self.sampler = sampler.resolved(self.graph, self.seeds, sampler.fixed_layers or DEFAULT_LAYERS)
 
     def __len__(self) -> int:
@@ -67,7 +73,7 @@ class Loader:
     @property
     def classes(self) -> list[Any]:
         """The label that each class number stands for."""
-        return self._classes.values
+        return getattr(self._objective, "values", [])
 
     @cached_property
     def _splits(self) -> Splits:
@@ -77,6 +83,8 @@ class Loader:
 
     @cached_property
     def _encoder(self) -> Encoder:
+        if not self.graph.node_type.features:
+            raise InputError("The nodes have no features for `x`. List their columns in data.nodes.features.")
         return Encoder.fit(self.graph, self._splits.train)
 
     @cached_property
@@ -84,12 +92,12 @@ class Loader:
         return self._encoder.encode(self.graph, may_be_sparse=False)
 
     @cached_property
-    def _classes(self) -> Classes:
+    def _objective(self) -> Objective:
         return self._task.fit(self.graph, self._splits)
 
     @cached_property
     def _targets(self) -> Tensor:
-        return self._classes.targets(self.graph)
+        return self._objective.targets(self.graph)
 
 
 @dataclass(frozen=True)
@@ -131,7 +139,7 @@ class LoadedBatch:
 
     @cached_property
     def y(self) -> Tensor:
-        """Each output row's class number, or -100, which torch's losses ignore."""
+        """Each output row's class number (-100, which torch's losses ignore, for none), flags or amount."""
         return self._loader._targets[self.nodes]
 
     def to_dgl(self) -> list[Any]:

@@ -19,7 +19,7 @@ from graphmill.samplers import Batch
 from graphmill.trainer import ops
 from graphmill.trainer.checkpoint import Epoch, Position, State
 from graphmill.trainer.evaluation import Evaluation
-from graphmill.trainer.models import Network
+from graphmill.trainer.optimizer import Adam
 from graphmill.trainer.placement import site_for
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.site import Site
@@ -40,12 +40,12 @@ def fit(problem: Problem, team: Team, checkpoint: Place) -> Outcome:
     recipe, sampler = problem.recipe, problem.sampler(on_gpu=bool(team.gpu))
     if team.gpu and recipe.model.engine == "dgl":
         require_cuda()
-    can_shard = sampler is recipe.sampler
+    encoder, can_shard = problem.blueprint.encoder, sampler is recipe.sampler
     with (
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
         team.on_own_threads(),
-        site_for(team, problem.graph, problem.encoder, sampler, recipe.train.precision, can_shard) as site,
+        site_for(team, problem.graph, encoder, sampler, recipe.train.precision, can_shard) as site,
     ):
         try:
             return _Training(problem, team, site, checkpoint).run()
@@ -59,18 +59,19 @@ class _Training:
         for note in site.notes:
             team.note(note)
         self.settings = settings = problem.recipe.train
-        self.targets = problem.task.targets(problem.graph).to(site.device)
+        self.task, self.objective = problem.recipe.task, problem.blueprint.objective
+        self.targets = self.objective.targets(self.task.table(problem.graph)).to(site.device)
         self.steps_per_epoch = problem.recipe.sampler.steps(problem.graph, problem.splits.train)
         assert settings.epochs and settings.patience and settings.lr, "the defaults are chosen first"
         self.patience, self.total_steps = settings.patience, self.steps_per_epoch * settings.epochs
         self.total_steps = min(self.total_steps, settings.max_steps or self.total_steps)
 
         torch.default_generator.manual_seed(derive(settings.seed, "weights"))  # alike on every worker
-        self.network: Network = problem.recipe.model.build(problem.encoder.width, problem.task.outputs)
-        self.parameters = list(self.network.to(site.device).parameters())
-        adam = torch.optim.Adam(
-            self.parameters, settings.lr, weight_decay=settings.weight_decay or 0, fused=True
-        )
+        self.network = problem.blueprint.build()
+        if self.network.table is not None:
+            self.network.table.name_rows(problem.graph)
+        adam = Adam(self.network.to(site.device), team, settings.lr, settings.weight_decay or 0)
+        self.parameters = adam.dense
         self.state = State(self.network, adam)
         self.state.restore(checkpoint, team)
         self.saved_at = time.monotonic()
@@ -117,26 +118,27 @@ class _Training:
         return loss
 
     def loss(self, features: ops.Rows, batch: Batch) -> torch.Tensor:
-        out = ops.take(self.network(features, batch.blocks), batch.seed_rows).float()
-        return (self.problem.task.loss(out, self.targets[batch.seeds]) * batch.loss_weight).sum()
+        out = self.task.outputs(self.network.head, self.network(features, batch.blocks), batch)
+        targets = self.targets[batch.seeds if batch.items is None else batch.items]
+        return (self.objective.loss(out, targets) * batch.loss_weight).sum()
 
     def close_epoch(self, epoch: Epoch, validation: Evaluation | None) -> None:
         """Validate, and keep these weights if they are the best so far."""
-        task, position = self.problem.task, self.state.position
+        objective, position = self.objective, self.state.position
         self.require_finite_weights()
         self.average_statistics()
         epoch.traffic = self.site.traffic()
         if validation:
-            epoch.val = task.metrics(validation.outcomes(self.network, self.targets))
+            epoch.val = objective.metrics(validation.outcomes(self.network, self.targets))
             self.require_finite(epoch.val["loss"])
         best = position.finished[position.best_epoch - 1].val if position.finished else None
-        if not best or task.merit(epoch.val) > task.merit(best):
+        if not best or objective.merit(epoch.val) > objective.merit(best):
             position.best_epoch = epoch.epoch
             self.state.best = {name: value.clone() for name, value in self.network.state_dict().items()}
         position.finished.append(epoch)
         position.current = Epoch(epoch=epoch.epoch + 1)
         self.team.report(
-            kind="epoch", metric=task.metric, best_epoch=position.best_epoch, **epoch.model_dump()
+            kind="epoch", metric=objective.metric, best_epoch=position.best_epoch, **epoch.model_dump()
         )
         self.save_if_due(min(self.settings.checkpoint_seconds, _SECONDS_BETWEEN_EPOCH_SAVES))
 
@@ -153,14 +155,14 @@ class _Training:
     def final_metrics(self) -> dict[str, dict[str, float]]:
         """Score validation and test rows exactly, in one pass, since their neighbourhoods overlap."""
         splits = {"val": self.problem.splits.val, "test": self.problem.splits.test}
-        nodes = np.sort(np.concatenate(list(splits.values())))
-        if not len(nodes):
+        items = np.sort(np.concatenate(list(splits.values())))
+        if not len(items):
             return {}
         self.team.note(f"Scoring the model of epoch {self.state.position.best_epoch}")
         release_buffers()
-        outcomes = Evaluation(self.problem, nodes, self.team, self.site).outcomes(self.network, self.targets)
+        outcomes = Evaluation(self.problem, items, self.team, self.site).outcomes(self.network, self.targets)
         return {
-            name: self.problem.task.metrics(outcomes[np.searchsorted(nodes, rows)])
+            name: self.objective.metrics(outcomes[np.searchsorted(items, rows)])
             for name, rows in splits.items()
             if len(rows)
         }
@@ -182,7 +184,7 @@ class _Training:
             self.saved_at = time.monotonic()
 
     def require_finite_weights(self) -> None:
-        self.require_finite(float(torch.stack([p.detach().sum() for p in self.parameters]).sum()))
+        self.require_finite(float(torch.stack([p.detach().sum() for p in self.network.parameters()]).sum()))
 
     def require_finite(self, value: float) -> float:
         if not math.isfinite(value):

@@ -1,14 +1,19 @@
 """A recipe checked against a graph, with everything that is fitted before the first step."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from graphmill.common.errors import InputError
-from graphmill.samplers import Sampler
+import numpy as np
+
+from graphmill.common.errors import InputError, examples
+from graphmill.samplers import Full, Neighbor, Sampler
+from graphmill.samplers.kernels import ALL
+from graphmill.samplers.whole import Edgeless, Enclosing
 from graphmill.storage.graph import Graph
-from graphmill.trainer.facts import Facts, WithFacts
-from graphmill.trainer.features import Encoder
+from graphmill.trainer.blueprint import Blueprint
+from graphmill.trainer.facts import WithFacts
 from graphmill.trainer.recipe import Recipe
-from graphmill.trainer.tasks import Classes, Splits
+from graphmill.trainer.tasks import OnGraphs, Splits
 
 
 @dataclass(frozen=True)
@@ -18,51 +23,96 @@ class Problem:
     graph: Graph  # as training sees it; evaluation sees `graph.whole`
     recipe: Recipe
     splits: Splits
-    task: Classes
-    encoder: Encoder
+    blueprint: Blueprint
 
     @classmethod
     def prepare(cls, graph: Graph, recipe: Recipe) -> "Problem":
-        if recipe.train.precision != "float32" and not recipe.model.is_fused:
-            raise InputError(
-                f"train.precision is {recipe.train.precision}, which only the native GraphSAGE and GAT take. "
-                "Use float32."
-            )
-        recipe = recipe.model_copy(update={"model": recipe.model.checked()})
+        recipe.task.check(recipe.model, recipe.sampler)
         splits = recipe.task.splits(graph)
-        task = recipe.task.fit(graph, splits)
-        if recipe.sampler.inductive:
-            graph = graph.without(recipe.task.held_out(graph))
-        return cls(
-            graph, recipe.resolved(graph, splits.train), splits, task, Encoder.fit(graph, splits.train)
-        )
+        recipe = _suited_to_task(recipe, graph, splits.train)
+        graph = recipe.task.training_graph(graph, recipe.sampler)
+        recipe = _with_whole_graphs(recipe, graph, splits.train) or recipe.resolved(graph, splits.train)
+        blueprint = Blueprint.fit(graph, recipe.task, splits, recipe.model)
+        if recipe.train.precision != "float32" and not blueprint.is_fused:
+            raise InputError(
+                f"train.precision is {recipe.train.precision}, which needs a plain native GraphSAGE or GAT, "
+                "node features, and unweighted node labels. Use float32."
+            )
+        if recipe.sampler.inductive and blueprint.encoder.learned:
+            raise InputError(
+                "The nodes have no features, so those that sampler.inductive hides would learn no rows. "
+                "Give them features, or turn it off."
+            )
+        return cls(graph, recipe.model_copy(update={"model": blueprint.architecture}), splits, blueprint)
 
-    @property
-    def facts(self) -> Facts:
-        return Facts.read_by(self.recipe.model)
-
-    def sampler(self, on_gpu: bool) -> Sampler:
+    def sampler(self, on_gpu: bool = False) -> Sampler:
         """What makes the steps' batches. Only the recipe's own, unwrapped, may be sharded or padded."""
         model, sampler = self.recipe.model, self.recipe.sampler
-        return (
-            sampler
-            if (model.is_fused if on_gpu else model.can_shard)
-            else WithFacts.around(sampler, self.facts)
-        )
+        if self.blueprint.is_fused if on_gpu else self.blueprint.can_shard:
+            return sampler
+        if model.needs_whole_graphs or (not model.reads_edges and isinstance(sampler, Neighbor)):
+            kind = Enclosing if model.needs_whole_graphs else Edgeless
+            sampler = kind(layers=model.layers, batch_size=sampler.batch_size)
+        return WithFacts.around(self.recipe.task.sampler(sampler), facts=self.blueprint.facts())
 
     def notes(self) -> list[str]:
         """Say what was found and what was chosen."""
         train, val, test = map(len, self.splits)
+        graph, encoder = self.graph, self.blueprint.encoder
         notes = [
-            f"{self.graph.num_nodes:,} nodes, {self.graph.num_edges:,} edges, "
-            f"{self.encoder.width:,} features, {self.task.outputs} classes; "
+            f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges, "
+            f"{encoder.width if encoder.columns else 0:,} features, {self.blueprint.objective.summary}; "
             f"{train:,} train, {val:,} val, {test:,} test"
         ]
         for name in ("model", "sampler", "train"):
-            settings = getattr(self.recipe, name).model_dump(exclude={"engine", "checkpoint_seconds"})
-            chosen = [f"{key}={value}" for key, value in settings.items() if value and key != "type"]
+            settings = getattr(self.recipe, name).model_dump(exclude={"checkpoint_seconds"})
+            chosen = [
+                f"{key}={value}"
+                for key, value in settings.items()
+                if value and value != "native" and key != "type"
+            ]
             notes.append(f"{settings.get('type', name)}: {' '.join(chosen)}")
-        for column in self.encoder.columns:
+        if not graph.node_type.features:
+            notes.append(
+                f"No node features: {'each learns a row' if encoder.learned else 'all start alike'}"
+                ". To use columns, list them in data.nodes.features. "
+                f"The nodes have: {examples(graph.node_type.columns, 12)}."
+            )
+        if graph.relation.features and not self.blueprint.edge_encoder:
+            notes.append(
+                "This model does not read the edge features. Native gat, gin, pna, mpnn and graphnet do."
+            )
+        for column in encoder.columns:
             if column.missing:
                 notes.append(f"{column.name}: imputed {column.missing:,} missing values in the training rows")
         return notes if val else [*notes, "There are no validation rows, so the last epoch's model is kept."]
+
+
+def _suited_to_task(recipe: Recipe, graph: Graph, items: np.ndarray) -> Recipe:
+    """Fill in the task's own defaults, wherever the job is silent."""
+    sections: dict[str, Any] = {}
+    for name, defaults in recipe.task.defaults(graph, items, recipe.model).items():
+        section = getattr(recipe, name)
+        if name == "model":
+            heads = getattr(section, "heads", 1)
+            defaults["layers"] = section.layers or recipe.sampler.fixed_layers or defaults["layers"]
+            defaults |= {"hidden": heads * -(-defaults["hidden"] // heads)} if "hidden" in defaults else {}
+        silent = {key: value for key, value in defaults.items() if key not in section.model_fields_set}
+        sections[name] = section.model_copy(update=silent).with_defaults(**defaults)
+    return recipe.model_copy(update=sections)
+
+
+def _with_whole_graphs(recipe: Recipe, graph: Graph, items: np.ndarray) -> Recipe | None:
+    """Return the resolved recipe, if its batches must be whole graphs."""
+    if not (isinstance(recipe.task, OnGraphs) or recipe.model.needs_whole_graphs):
+        return None
+    sampler = recipe.sampler
+    is_every_neighbour = isinstance(sampler, Neighbor) and set(sampler.fanout or ()) <= {ALL}
+    if not (is_every_neighbour or isinstance(sampler, Full)):
+        reader = "task" if isinstance(recipe.task, OnGraphs) else "model"
+        raise InputError(
+            f"This {reader} reads whole graphs, so nothing is sampled. Set only sampler.batch_size."
+        )
+    recipe = recipe.resolved(graph, items)
+    fanout = {"fanout": [ALL] * (recipe.model.layers or 1)} if is_every_neighbour else {}
+    return recipe.model_copy(update={"sampler": recipe.sampler.model_copy(update=fanout)})

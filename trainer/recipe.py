@@ -10,7 +10,7 @@ from graphmill.common.section import Section, section_of_type
 from graphmill.samplers import SAMPLERS, Neighbor, Sampler
 from graphmill.storage.graph import Graph
 from graphmill.trainer.models import AnyArchitecture, Sage
-from graphmill.trainer.tasks import NodeClassification
+from graphmill.trainer.tasks import AnyTask
 
 _MANY_LABELS = 50_000
 
@@ -34,7 +34,7 @@ class Train(Section):
 
 
 class Recipe(Section):
-    task: Annotated[NodeClassification, BeforeValidator(section_of_type([NodeClassification]))]
+    task: AnyTask
     sampler: Annotated[SerializeAsAny[Sampler], BeforeValidator(section_of_type(SAMPLERS))] = Neighbor()
     model: AnyArchitecture = Sage()
     train: Train = Train()

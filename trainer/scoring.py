@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from graphmill.samplers import Neighbor, Sampler
+from graphmill.samplers import Batch, Neighbor, Sampler
 from graphmill.samplers.kernels import ALL
+from graphmill.samplers.whole import Edgeless, Enclosing
+from graphmill.trainer import ops
 from graphmill.trainer.facts import Facts
 from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.models import Architecture, Network, Stack
@@ -15,6 +17,8 @@ from graphmill.trainer.site import Site
 
 FANOUT = 20  # of a sample that stands for all the neighbours
 _EDGES_IN_ONE_PASS = 2**22
+_NODES_AT_ONCE = 2**13
+_VALUES_AT_ONCE = 2**22
 
 Chunks = Iterator[tuple[np.ndarray, Tensor]]  # some items, and a row for each
 Pass = Callable[[Network], Chunks]
@@ -29,35 +33,79 @@ class Scorer:
 
     def of_nodes(self, nodes: np.ndarray | None, *, hidden: bool = False) -> Pass:
         """Plan the outputs, or the last hidden rows, of some ascending nodes, by default all."""
-        if not self.model.is_layered:
+        if not (self.model.is_layered and self.model.reads_edges):
             nodes = np.arange(self.graph.num_nodes, dtype=np.int32) if nodes is None else nodes
-            if len(self.graph.neighbours) > _EDGES_IN_ONE_PASS:
-                return self._sampled(nodes)
-            return self.in_batches(Neighbor(fanout=[ALL] * self._depth, batch_size=len(nodes) or 1), nodes)
-        exact = self.site.inference(nodes, max(1, self._depth - hidden), self._memory)
+            return self._by_batches(self._batch_sampler(len(nodes)), nodes, hidden)
+        exact = self.site.inference(nodes, self._depth_of(hidden), self._memory)
         if nodes is not None and self._prefers_sample(exact.num_edges, len(nodes)):
-            return self._sampled(nodes)
+            return self._by_batches(self._sampled(), nodes, hidden)
 
+        @torch.no_grad()
         def run(network: Network) -> Chunks:
             assert isinstance(network, Stack)
-            return exact.run(network, self.site.features, self.facts)
+            features = self.site.features if network.table is None else network.table.weight.detach()
+            for some, out in exact.run(network, features, self.facts):
+                yield some, out if hidden else network.output(out)
 
         return run
 
-    def in_batches(self, sampler: Sampler, items: np.ndarray) -> Pass:
+    def of_groups(self, groups: np.ndarray, score: Callable[[nn.Module, np.ndarray, Tensor], Tensor]) -> Pass:
+        """Plan `score(head, rows, outputs)` for rows of nodes. `outputs` is [rows, nodes in a row, width]."""
+        nodes, places = np.unique(groups, return_inverse=True)
+        of_nodes, places = self.of_nodes(nodes.astype(np.int32)), places.reshape(groups.shape)
+
+        @torch.no_grad()
+        def run(network: Network) -> Chunks:
+            x = torch.cat([out for _, out in of_nodes(network)])
+            for rows in np.array_split(
+                np.arange(len(groups)), 1 + groups.size * x.shape[1] // _VALUES_AT_ONCE
+            ):
+                yield rows, score(network.head, rows, x[places[rows]])
+
+        return run
+
+    def in_batches(
+        self, sampler: Sampler, items: np.ndarray, read: Callable[[Network, ops.Rows, Batch], Tensor]
+    ) -> Pass:
         @torch.no_grad()
         def run(network: Network) -> Chunks:
             for first in range(0, len(items) or 1, sampler.batch_size):
                 some = items[first : first + sampler.batch_size]
                 batch = self.facts.add_to_batch(self.graph, sampler.sample(self.graph, some, key=0))
-                features, batch = self.site.load(batch)
-                yield some, network(features, batch.blocks).float()
+                yield some, read(network, *self.site.load(batch)).float()
 
         return run
 
-    def _sampled(self, nodes: np.ndarray) -> Pass:
-        sampler = Neighbor(fanout=[FANOUT] * self._depth, batch_size=256)
-        return self.in_batches(self.site.sampler_for(sampler), nodes)
+    def edge_features(self, rows: np.ndarray) -> Tensor | None:
+        features = self.facts.of_edges(self.graph, rows)
+        return features if features is None else features.to(self.site.device)
+
+    def _depth_of(self, hidden: bool) -> int:
+        return max(1, self._depth - (hidden and not self.model.ends_in_projection))
+
+    def _by_batches(self, sampler: Sampler, nodes: np.ndarray, hidden: bool) -> Pass:
+        def read(network: Network, x: ops.Rows, batch: Batch) -> Tensor:
+            out = (
+                network.hidden_rows(x, batch.blocks[: self._depth_of(hidden)])
+                if hidden
+                else network(x, batch.blocks)
+            )
+            return ops.take(out, batch.seed_rows)
+
+        return self.in_batches(sampler, nodes, read)
+
+    def _batch_sampler(self, nodes: int) -> Sampler:
+        if self.model.needs_whole_graphs:
+            size = _NODES_AT_ONCE if self.graph.manifest.graphs else nodes or 1
+            return Enclosing(layers=self._depth, batch_size=size)
+        if not self.model.reads_edges:
+            return Edgeless(layers=self._depth, batch_size=_NODES_AT_ONCE)
+        if len(self.graph.neighbours) > _EDGES_IN_ONE_PASS:
+            return self._sampled()
+        return Neighbor(fanout=[ALL] * self._depth, batch_size=nodes or 1)
+
+    def _sampled(self) -> Sampler:
+        return self.site.sampler_for(Neighbor(fanout=[FANOUT] * self._depth, batch_size=256))
 
     def _prefers_sample(self, exact_edges: int, nodes: int) -> bool:
         return False

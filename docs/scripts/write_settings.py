@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from graphmill.common.section import Section
 from graphmill.deploy.job import Job
-from graphmill.storage.sources import EdgeSource, NodeSource
+from graphmill.storage.sources import EdgeSource, GraphSource, NodeSource
 
 PAGE = Path(__file__).parents[1] / "settings.md"
 HEAD = """\
@@ -33,7 +33,11 @@ def sections() -> Iterator[tuple[str, list[type[Section]]]]:
             if isinstance(option, type) and issubclass(option, Section):
                 yield name, kinds(option) or [option]
         if name == "data":
-            yield from [("data.nodes", [NodeSource]), ("data.edges", [EdgeSource])]
+            yield from [
+                ("data.nodes", [NodeSource]),
+                ("data.edges", [EdgeSource]),
+                ("data.graphs", [GraphSource]),
+            ]
 
 
 def cells(field: FieldInfo) -> tuple[str, str]:

@@ -8,7 +8,8 @@ from graphmill.samplers import Neighbor
 from graphmill.trainer import inference
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inference import Inference
-from graphmill.trainer.models import Gat, Layer, Sage
+from graphmill.trainer.models import Gat, Sage
+from graphmill.trainer.models.layer import LinearLayer
 
 architectures = pytest.mark.parametrize(
     "settings",
@@ -23,7 +24,7 @@ architectures = pytest.mark.parametrize(
 
 @pytest.fixture(params=["edges first", "weights first"])
 def either_order(request, monkeypatch):
-    monkeypatch.setattr(Layer, "projects_first", lambda *_: request.param == "weights first")
+    monkeypatch.setattr(LinearLayer, "projects_first", lambda *_: request.param == "weights first")
 
 
 def randomised(settings, inputs):

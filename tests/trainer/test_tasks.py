@@ -59,7 +59,7 @@ def test_split_names_are_forgiving_and_unlabelled_rows_are_left_out():
         ("split", ["test"] * 60, "No labelled node falls in the training split"),
         ("label", ["a"] * 60, "1 distinct values"),
         ("label", np.linspace(0, 1, 60), "amounts and not classes"),
-        ("label", [[1]] * 60, "has the type list"),
+        ("label", [[[1]]] * 60, "has the type list"),
         ("features", ["red"] * 60, "'features' holds string values, such as 'red'"),
     ],
 )

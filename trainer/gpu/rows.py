@@ -18,7 +18,7 @@ def copy_to(gpu: Gpu, host: Tensor, dtype: torch.dtype, rows: Tensor | None = No
     """Copy a mapped array, or some rows of it, in pieces, so that neither side needs room for a second."""
     count = len(host if rows is None else rows)
     copy = torch.empty(count, *host.shape[1:], dtype=dtype, device=gpu.device)
-    step = max(1, _CHUNK_VALUES // host.shape[1:].numel())
+    step = max(1, _CHUNK_VALUES // max(1, host.shape[1:].numel()))
     for first in range(0, count, step):
         chunk = slice(first, first + step)
         copy[chunk] = host[chunk if rows is None else rows[chunk]]

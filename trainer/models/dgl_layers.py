@@ -14,19 +14,21 @@ from graphmill.trainer.inputs import dgl_block
 from graphmill.trainer.models.gat import GatLayer
 from graphmill.trainer.models.gcn import GcnLayer, gcn_weights
 from graphmill.trainer.models.gin import GinLayer
+from graphmill.trainer.models.layer import Hop, Layer, LinearLayer
 from graphmill.trainer.models.network import Architecture, Network, rows_in_use
 from graphmill.trainer.models.sage import SageLayer
-from graphmill.trainer.models.stack import Layer, Shape, Stack, Stacked
+from graphmill.trainer.models.stack import Stack
 
 _BIASES = {"SAGEConv": "fc_self.bias", "GATConv": "bias"}
 
 
-class DglLayer(Layer):
+class DglLayer(LinearLayer):
     """A layer of `dgl.nn` in our frame. It starts from a native layer's weights, so a seed means the same."""
 
-    def __init__(self, settings: Stacked, native: Layer) -> None:
+    def __init__(self, native: Hop) -> None:
+        assert isinstance(native, Layer)
         with torch.random.fork_rng(devices=[]):
-            super().__init__(settings, Shape(native.inputs, native.outputs, native.last))
+            super().__init__(native.shape)
             self.conv = _counterpart(native, bias=False)
         self.skip, self._kind = native.skip, type(native)
         self._normalisation = getattr(native, "normalisation", None)
@@ -111,12 +113,13 @@ def _weights(layer: Layer) -> dict[str, Tensor]:
 
 
 def _portable(network: Network) -> list[Layer]:
-    layers = list(network) if isinstance(network, Stack) else []
+    layers: list[Any] = list(network) if isinstance(network, Stack) and network.table is None else []
     kinds = {getattr(layer, "_kind", type(layer)) for layer in layers}
-    if kinds not in ({SageLayer}, {GatLayer}) or any(layer.residual or layer.norm for layer in layers):
+    is_plain = kinds in ({SageLayer}, {GatLayer}) and layers[-1].shape.last
+    if not is_plain or any(layer.shape.residual or layer.norm for layer in layers):
         raise InputError(
             "Only a plain GraphSAGE or GAT has the weights of a stack of SAGEConv or GATConv. "
-            "Train with no setting but layers, hidden, heads and dropout."
+            "Train on node features, with no setting but layers, hidden, heads and dropout."
         )
     return layers
 

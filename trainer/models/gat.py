@@ -1,24 +1,24 @@
-"""The graph attention network (Veličković et al. 2018)."""
+"""The graph attention network (Veličković et al. 2018), and GATv2 (Brody et al. 2022)."""
 
 from typing import ClassVar, Literal, Self
 
 import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor
+from torch.nn import functional
 
 from graphmill.common.section import Probability
 from graphmill.samplers import Block
 from graphmill.trainer import ops
-from graphmill.trainer.models.stack import Layer, Shape, Stacked, glorot
+from graphmill.trainer.models.layer import Layer, LinearLayer, Shape, edge_weight, glorot
+from graphmill.trainer.models.stack import Framed
+from graphmill.trainer.ops.cpu.attention import SLOPE
 
 
-class Gat(Stacked):
-    type: Literal["gat"] = "gat"
+class _Attentive(Framed):
     heads: PositiveInt = 4
-    """They divide `hidden` among them. The last layer has one."""
+    """They divide `hidden` among them. A layer that gives the outputs has one."""
     attention_dropout: Probability = 0.0
-
-    in_dgl: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
@@ -27,35 +27,96 @@ class Gat(Stacked):
         return self
 
     @property
-    def is_fused(self) -> bool:
+    def reads_edge_features(self) -> bool:
         return self.engine == "native"
 
+
+class Gat(_Attentive):
+    type: Literal["gat"] = "gat"
+
+    in_dgl: ClassVar[bool] = True
+
+    @property
+    def is_fused(self) -> bool:
+        return self.engine == "native" and not self.ends_in_projection
+
     def layer(self, shape: Shape) -> Layer:
-        return GatLayer(self, shape)
+        return _EdgeGatLayer(self, shape) if shape.edges else GatLayer(self, shape)
 
 
-class GatLayer(Layer):
+class Gatv2(_Attentive):
+    type: Literal["gatv2"] = "gatv2"
+
+    def layer(self, shape: Shape) -> Layer:
+        return _Gatv2Layer(self, shape)
+
+
+class GatLayer(LinearLayer):
     """Each node attends to its neighbours and to itself, so an isolated node keeps its own features."""
 
-    def __init__(self, settings: Gat, shape: Shape) -> None:
-        super().__init__(settings, shape)
-        self.heads, self.attention_dropout = 1 if self.last else settings.heads, settings.attention_dropout
+    def __init__(self, settings: _Attentive, shape: Shape) -> None:
+        super().__init__(shape)
+        self.heads, self.attention_dropout = 1 if shape.last else settings.heads, settings.attention_dropout
         self.weight = glorot(self.inputs, self.outputs)
-        self.attention = glorot(
-            2, self.heads, self.outputs // self.heads
-        )  # for sources, and for destinations
+        self.attention = glorot(2, self.heads, self.outputs // self.heads)  # for sources and destinations
 
     def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
         # a · (x W) = (W a) · x, so the raw rows give the scores, and only destinations are projected.
         by_head = self.weight.view(self.inputs, self.heads, -1).transpose(0, 1)
         source, destination = torch.einsum("hio,sho->shi", by_head, self.attention)
-        return ops.linear(self._attend(x, block, source, destination), by_head)
+        return ops.linear(ops.attend(x, block, source, destination, self._rate), by_head)
 
     def project(self, x: ops.Rows) -> list[Tensor]:
         return [ops.project(x, self.weight)]
 
     def pass_projected(self, projected: list[Tensor], block: Block) -> Tensor:
-        return self._attend(projected[0], block, *self.attention)
+        return ops.attend(projected[0], block, self.attention[0], self.attention[1], self._rate)
 
-    def _attend(self, x: Tensor, block: Block, source: Tensor, destination: Tensor) -> Tensor:
-        return ops.attend(x, block, source, destination, self.attention_dropout if self.training else 0.0)
+    @property
+    def _rate(self) -> float:
+        return self.attention_dropout if self.training else 0.0
+
+
+class _EdgeGatLayer(GatLayer):
+    """An edge's projected features join its source's row, in the score and in the message."""
+
+    makes_edge_rows = True
+
+    def __init__(self, settings: _Attentive, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        self.edge_weight = edge_weight(shape, self.outputs)
+
+    def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
+        return True
+
+    def pass_projected(self, projected: list[Tensor], block: Block) -> Tensor:
+        looped = block.with_self_loops
+        messages = ops.at_sources(projected[0], looped)
+        if self.edge_weight is not None and block.edge_features is not None:
+            places = torch.arange(block.num_edges, device=messages.device) + block.destinations + 1
+            messages = messages.index_add(0, places, block.edge_features @ self.edge_weight)
+        scores = self._score(messages, projected, looped)
+        return ops.attend_edges(messages, scores, looped, self._rate)
+
+    def _score(self, messages: Tensor, projected: list[Tensor], looped: Block) -> Tensor:
+        own = self._dot(ops.take(projected[0], looped.selves), self.attention[1])
+        scores = self._dot(messages, self.attention[0]) + ops.at_destinations(own, looped)
+        return functional.leaky_relu(scores, SLOPE)
+
+    def _dot(self, rows: Tensor, by_head: Tensor) -> Tensor:
+        return (rows.unflatten(1, by_head.shape) * by_head).sum(2)
+
+
+class _Gatv2Layer(_EdgeGatLayer):
+    """The score is `attention · leaky_relu(x[u] @ weight + x[v] @ query)`: each node ranks in its own way."""
+
+    def __init__(self, settings: _Attentive, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        self.query, self.attention = glorot(self.inputs, self.outputs), glorot(*self.attention.shape[1:])
+
+    def project(self, x: ops.Rows) -> list[Tensor]:
+        return [ops.project(x, self.weight), ops.project(x, self.query)]
+
+    def _score(self, messages: Tensor, projected: list[Tensor], looped: Block) -> Tensor:
+        queries = ops.at_destinations(ops.take(projected[1], looped.selves), looped)
+        return self._dot(functional.leaky_relu(messages + queries, SLOPE), self.attention)

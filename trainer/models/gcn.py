@@ -6,12 +6,13 @@ from torch import Tensor
 
 from graphmill.samplers import Block
 from graphmill.trainer import ops
-from graphmill.trainer.models.stack import Layer, Shape, Stacked, glorot
+from graphmill.trainer.models.layer import Layer, LinearLayer, Shape, glorot
+from graphmill.trainer.models.stack import Framed
 
 Normalisation = Literal["symmetric", "random_walk"]
 
 
-class Gcn(Stacked):
+class Gcn(Framed):
     type: Literal["gcn"] = "gcn"
     normalisation: Normalisation = "symmetric"
     """Divide a message by the root of both ends' degrees, or by the destination's degree."""
@@ -23,14 +24,14 @@ class Gcn(Stacked):
         return True
 
     def layer(self, shape: Shape) -> Layer:
-        return GcnLayer(self, shape, self.normalisation)
+        return GcnLayer(shape, self.normalisation)
 
 
-class GcnLayer(Layer):
+class GcnLayer(LinearLayer):
     """`Â @ x @ weight`, where Â is the normalised adjacency with a loop added at each node."""
 
-    def __init__(self, settings: Stacked, shape: Shape, normalisation: Normalisation) -> None:
-        super().__init__(settings, shape)
+    def __init__(self, shape: Shape, normalisation: Normalisation) -> None:
+        super().__init__(shape)
         self.normalisation, self.weight = normalisation, glorot(shape.inputs, shape.outputs)
 
     def pass_then_project(self, x: Tensor, block: Block) -> Tensor:

@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from graphmill.samplers import Block
 from graphmill.trainer import ops
-from graphmill.trainer.models.stack import Layer, Shape, Stacked, glorot
+from graphmill.trainer.models.layer import Layer, LinearLayer, Shape, add_edge_features, edge_weight, glorot
+from graphmill.trainer.models.stack import Framed
 
 
-class Gin(Stacked):
+class Gin(Framed):
     type: Literal["gin"] = "gin"
     layer_norm: bool = True
     """Normalise before each layer's activation, since sums grow with the degree."""
@@ -21,15 +22,19 @@ class Gin(Stacked):
     def reads_degrees(self) -> bool:
         return True
 
+    @property
+    def reads_edge_features(self) -> bool:
+        return self.engine == "native"
+
     def layer(self, shape: Shape) -> Layer:
-        return GinLayer(self, shape)
+        return _EdgeGinLayer(self, shape) if shape.edges else GinLayer(self, shape)
 
 
-class GinLayer(Layer):
+class GinLayer(LinearLayer):
     """`relu((x[v] + sum(x[u] for each neighbour u)) @ weight + inner_bias) @ second`"""
 
     def __init__(self, settings: Gin, shape: Shape) -> None:
-        super().__init__(settings, shape)
+        super().__init__(shape)
         assert settings.hidden
         self.weight = glorot(shape.inputs, settings.hidden)
         # Not zeros: with one constant feature, every node's row would then be a multiple of the same vector.
@@ -50,3 +55,20 @@ class GinLayer(Layer):
 
     def _update(self, summed: Tensor) -> Tensor:
         return ops.linear(ops.activate(summed, self.inner_bias), self.second)
+
+
+class _EdgeGinLayer(GinLayer):
+    """A neighbour sends `relu(x[u] @ weight + edge @ edge_weight)` (Hu et al. 2020)."""
+
+    makes_edge_rows = True
+
+    def __init__(self, settings: Gin, shape: Shape) -> None:
+        super().__init__(settings, shape)
+        self.edge_weight = edge_weight(shape, len(self.second))
+
+    def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
+        return True
+
+    def _sum(self, x: Tensor, block: Block) -> Tensor:
+        messages = add_edge_features(ops.at_sources(x, block), block.edge_features, self.edge_weight).relu()
+        return ops.sum_edges(messages, block, block.sum_weights).add_(ops.take(x, block.selves))

@@ -2,15 +2,30 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
 from graphmill.common.section import Probability, Section
 from graphmill.samplers import Block
+from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
+from graphmill.trainer.models.node_table import NodeTable
 from graphmill.trainer.ops import Rows
+
+Width = Annotated[int, Field(ge=1, le=16384)]
+
+
+class Sides(NamedTuple):
+    """The widths of the inputs beside the nodes' rows."""
+
+    edges: int = 0
+    graphs: int = 0
+
+
+NO_SIDES = Sides()
 
 
 class Architecture(Section):
@@ -18,22 +33,42 @@ class Architecture(Section):
     """Whose layers compute: graphmill's own, or those of `dgl.nn`."""
     layers: Annotated[int, Field(ge=1, le=64)] | None = None
     """Hops that a prediction can see."""
-    hidden: Annotated[int, Field(ge=1, le=16384)] | None = None
+    hidden: Width | None = None
     dropout: Probability = 0.5
     """Between layers."""
     input_dropout: Probability = 0.0
     """On the features."""
+    embedding: Width | None = None
+    """The width of the row that each node learns, if the nodes have no features. Default: `hidden`."""
+
+    in_dgl: ClassVar[bool] = False
+    reads_edges: ClassVar[bool] = True
+    reads_features: ClassVar[bool] = True
 
     @abstractmethod
-    def build(self, inputs: int, outputs: int) -> "Network": ...
+    def build(self, inputs: int, outputs: int | None, sides: Sides = NO_SIDES) -> "Network":
+        """With no `outputs`, the network ends in hidden rows, for a head to read."""
 
-    def checked(self) -> Self:
-        """Refuse, before any work starts, what this machine could not build."""
+    def fitted(self, graph: Graph, nodes: np.ndarray) -> Self:
+        """Choose what depends on the training nodes, and refuse what this machine could not build."""
         return self
+
+    def model_post_init(self, context: object) -> None:
+        if self.engine == "dgl" and not self.in_dgl:
+            raise ValueError("engine dgl has sage, gat, gcn and gin. Use one of those, or engine native.")
 
     @property
     def reads_degrees(self) -> bool:
         """Whether blocks must say how many neighbours their nodes have in the whole graph."""
+        return False
+
+    @property
+    def reads_edge_features(self) -> bool:
+        return False
+
+    @property
+    def needs_whole_graphs(self) -> bool:
+        """Whether a node's output depends on all of its graph, so that no sample will do."""
         return False
 
     @property
@@ -42,9 +77,9 @@ class Architecture(Section):
         return False
 
     @property
-    def can_shard(self) -> bool:
-        """Whether it reads nothing of the graph but its blocks' edges and rows."""
-        return self.is_layered and not self.reads_degrees
+    def ends_in_projection(self) -> bool:
+        """Whether every layer is hidden, and a linear map of the last gives the outputs."""
+        return True
 
     @property
     def is_fused(self) -> bool:
@@ -53,9 +88,14 @@ class Architecture(Section):
 
 
 class Network(nn.Module, ABC):
-    def __init__(self, settings: Architecture) -> None:
+    """Messages make hidden rows, and `output` maps those to `width` values. A task may add a `head`."""
+
+    def __init__(self, settings: Architecture, hidden: int, outputs: int | None = None) -> None:
         super().__init__()
-        self.input_dropout = settings.input_dropout
+        self.input_dropout, self.width = settings.input_dropout, outputs or hidden
+        self.output = nn.Linear(hidden, outputs) if outputs else nn.Identity()
+        self.table: NodeTable | None = None
+        self.head: nn.Module = nn.Identity()
         self.register_state_dict_post_hook(_untie)
 
     @abstractmethod
@@ -63,10 +103,16 @@ class Network(nn.Module, ABC):
 
     def forward(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
         """Map the first block's input rows to the last block's output rows."""
-        if self.training and self.input_dropout:
+        return self.output(self.hidden_rows(x, blocks))
+
+    def hidden_rows(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
+        is_dropping = self.training and self.input_dropout
+        if self.table is not None:
+            nodes, first = blocks[0].compacted
+            x, blocks = self.table(nodes), [first, *blocks[1:]]
+        elif is_dropping:
             x, blocks = rows_in_use(x, blocks)
-            x = ops.drop_out(x, self.input_dropout)
-        return self.propagate(x, blocks)
+        return self.propagate(ops.drop_out(x, self.input_dropout) if is_dropping else x, blocks)
 
 
 def rows_in_use(x: Rows, blocks: Sequence[Block]) -> tuple[Rows, list[Block]]:

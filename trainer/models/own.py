@@ -4,8 +4,9 @@ import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
+import numpy as np
 from pydantic import Field, JsonValue, ValidationInfo, model_validator
 from torch import Tensor, nn
 
@@ -13,9 +14,10 @@ from graphmill.common.dgl_import import import_dgl
 from graphmill.common.errors import InputError, suggest
 from graphmill.common.section import Location
 from graphmill.samplers import Block
+from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.inputs import Inputs
-from graphmill.trainer.models.network import Architecture, Network, rows_in_use
+from graphmill.trainer.models.network import NO_SIDES, Architecture, Network, Sides, rows_in_use
 
 
 class Own(Architecture):
@@ -28,12 +30,14 @@ class Own(Architecture):
     path: Location | None = None
     """A folder to import from, after the installed packages. Default: the job file's."""
 
+    in_dgl: ClassVar[bool] = True
+
     @model_validator(mode="before")
     @classmethod
     def _look_beside_the_job(cls, values: Any, info: ValidationInfo) -> Any:
         return {"path": "."} | values if isinstance(values, dict) and info.context else values
 
-    def checked(self) -> Self:
+    def fitted(self, graph: Graph, nodes: np.ndarray) -> Self:
         """Record where the class was found, since workers do not share this process's search path."""
         module = sys.modules[self._class().__module__]
         if not (file := getattr(module, "__file__", None)):
@@ -41,7 +45,9 @@ class Own(Architecture):
         depth = module.__name__.count(".") + hasattr(module, "__path__")
         return self.with_defaults(path=str(Path(file).absolute().parents[depth]))
 
-    def build(self, inputs: int, outputs: int) -> Network:
+    def build(self, inputs: int, outputs: int | None, sides: Sides = NO_SIDES) -> Network:
+        outputs = outputs or self.hidden
+        assert outputs
         known = {"$inputs": inputs, "$hidden": self.hidden, "$outputs": outputs}
         positional = [*known.values()] if self.args is None else []
         known |= {"$layers": self.layers, "$dropout": self.dropout}  # type: ignore[dict-item]
@@ -75,12 +81,12 @@ class Own(Architecture):
 
 class OwnNetwork(Network):
     def __init__(self, settings: Own, module: nn.Module, outputs: int) -> None:
-        super().__init__(settings)
-        self.module, self._settings, self._outputs = module, settings, outputs
+        super().__init__(settings, outputs)
+        self.module, self._settings = module, settings
 
     def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:
         x, blocks = rows_in_use(x, blocks)
-        batch, shape = Inputs(ops.dense_rows(x), blocks), (blocks[-1].num_dst, self._outputs)
+        batch, shape = Inputs(ops.dense_rows(x), blocks), (blocks[-1].num_dst, self.width)
         if not shape[0]:  # a worker's share of a batch may be empty, which few modules expect
             return batch.x.new_zeros(shape).requires_grad_()
         out = self.module(batch.to_dgl(), batch.x) if self._settings.engine == "dgl" else self.module(batch)

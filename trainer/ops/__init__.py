@@ -1,6 +1,14 @@
 """The differentiable operations that models are written in. Each picks its kernels by its input's device."""
 
 from graphmill.trainer.ops.dense import activate, linear
+from graphmill.trainer.ops.edges import (
+    at_destinations,
+    at_sources,
+    attend_edges,
+    max_edges,
+    mean_edges,
+    sum_edges,
+)
 from graphmill.trainer.ops.graph import aggregate, attend, take
 from graphmill.trainer.ops.rows import Rows, SparseRows, dense_rows, drop_out, project, select
 
@@ -9,11 +17,17 @@ __all__ = [
     "SparseRows",
     "activate",
     "aggregate",
+    "at_destinations",
+    "at_sources",
     "attend",
+    "attend_edges",
     "dense_rows",
     "drop_out",
     "linear",
+    "max_edges",
+    "mean_edges",
     "project",
     "select",
+    "sum_edges",
     "take",
 ]

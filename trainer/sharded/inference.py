@@ -31,11 +31,16 @@ class _OwnPart(Frontier):
     def __len__(self) -> int:
         return self._count
 
-    def chunks(self, width: int) -> Iterator[slice]:
-        return self.mine.chunks(width)
+    def chunks(self, width: int, edge_width: int = 1) -> Iterator[slice]:
+        return self.mine.chunks(width, edge_width)
 
-    def blocks(self, inputs: Frontier, width: int, facts: Facts) -> Iterator[tuple[slice, Block]]:
-        return ((chunk, neighbour_block(self.graph, self.nodes[chunk])) for chunk in self.chunks(width))
+    def blocks(
+        self, inputs: Frontier, width: int, edge_width: int, facts: Facts
+    ) -> Iterator[tuple[slice, Block]]:
+        return (
+            (chunk, neighbour_block(self.graph, self.nodes[chunk]))
+            for chunk in self.chunks(width, edge_width)
+        )
 
 
 class ShardedInference(Inference):

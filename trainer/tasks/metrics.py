@@ -1,4 +1,4 @@
-"""Classification metrics from one guess a row. The tests hold them to scikit-learn's."""
+"""Metrics. The tests hold them to scikit-learn's."""
 
 import numpy as np
 
@@ -24,3 +24,25 @@ def ranking_metrics(is_positive: np.ndarray, score: np.ndarray) -> dict[str, flo
         "roc_auc": float(np.trapezoid(recall, false_alarms / false_alarms[-1])),
         "average_precision": float(np.diff(recall) @ precision),
     }
+
+
+def label_set_metrics(truth: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+    """Both are [rows, classes], and a positive score is a guess. Means over classes skip undefined ones."""
+    guess = scores > 0
+    hits, mentions = (truth & guess).sum(axis=0), truth.sum(axis=0) + guess.sum(axis=0)
+    ranked = list(filter(None, map(ranking_metrics, truth.T, scores.T)))
+    return {
+        "accuracy": float((truth == guess).all(axis=1).mean()),
+        "f1_macro": float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0]))
+        if mentions.any()
+        else 0.0,
+        "f1_micro": float(2 * hits.sum() / max(1, mentions.sum())),
+        **{name: float(np.mean([one[name] for one in ranked])) for name in (ranked[0] if ranked else ())},
+    }
+
+
+def regression_metrics(truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
+    """R² is not defined where the truth is constant."""
+    squared, variance = float(np.square(truth - guess).mean()), float(truth.var())
+    metrics = {"rmse": squared**0.5, "mae": float(np.abs(truth - guess).mean())}
+    return metrics | ({"r2": 1 - squared / variance} if variance else {})

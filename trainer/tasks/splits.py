@@ -3,14 +3,15 @@
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from pydantic import BeforeValidator
 
-from graphmill.common.errors import InputError, examples
+from graphmill.common.errors import examples
 from graphmill.common.jit import kernel
 from graphmill.common.keys import draw, uniform
+from graphmill.storage.collection import Graphs
+from graphmill.storage.columns import Columns, Edges
 from graphmill.storage.graph import Graph
-from graphmill.storage.ids import id_keys
+from graphmill.storage.ids import all_id_keys
 from graphmill.storage.split_column import split_numbers
 
 DEFAULT_FRACTIONS = 0.8, 0.1, 0.1
@@ -34,34 +35,43 @@ Split = Annotated[str | tuple[float, float, float], BeforeValidator(_check_split
 
 
 class Splits(NamedTuple):
-    """Node numbers, ascending."""
+    """Rows of a task's table, ascending."""
 
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
 
-
-def split_nodes(graph: Graph, split: Split | None, labelled: np.ndarray) -> Splits:
-    """Divide the labelled nodes by a column, or by fractions."""
-    if split is None:
-        split = "split" if "split" in graph.node_type.columns else DEFAULT_FRACTIONS
-    parts = split_numbers(graph.column(split), split) if isinstance(split, str) else _by_id(graph.ids, split)
-    splits = Splits(*(np.flatnonzero(labelled & (parts == part)).astype(np.int32) for part in range(3)))
-    if not len(splits.train):
-        raise InputError(
-            f"No labelled node falls in the training split {split!r}. Check task.label and task.split."
-        )
-    return splits
+    @classmethod
+    def of(cls, parts: np.ndarray, is_usable: np.ndarray) -> "Splits":
+        kind = np.int32 if len(parts) < 2**31 else np.int64
+        return cls(*(np.flatnonzero(is_usable & (parts == part)).astype(kind) for part in range(3)))
 
 
-def _by_id(ids: pa.ChunkedArray, fractions: tuple[float, ...]) -> np.ndarray:
-    """Hash the ids, and nothing else, so that a node keeps its split as the graph grows."""
-    bounds = np.cumsum(fractions)
-    return np.concatenate(
-        [np.searchsorted(bounds, _uniform(id_keys(chunk)), "right") for chunk in ids.chunks]
-    )
+def parts_of(
+    graph: Graph, table: Columns, split: Split | None, fractions: tuple[float, ...] = DEFAULT_FRACTIONS
+) -> np.ndarray:
+    """Return 0, 1 or 2 for each row of the table in train, val or test, and 3 for the others.
+
+    Fractions hash the ids, and nothing else, so that a row keeps its split as the graph grows.
+    """
+    if isinstance(split, str) or (split is None and "split" in table.table.columns):
+        return split_numbers(table.column(split or "split"), split or "split")
+    ids = graph.graphs.ids if isinstance(table, Graphs) else graph.ids
+    keys, bounds = all_id_keys(ids), np.cumsum(split or fractions)
+    draws = _uniform_pairs(keys, *table.ends) if isinstance(table, Edges) else _uniform(keys)
+    return np.searchsorted(bounds, draws, "right").astype(np.int8)
 
 
 @kernel
 def _uniform(keys: np.ndarray) -> np.ndarray:
     return np.array([uniform(draw(0x5B117, key)) for key in keys])
+
+
+@kernel
+def _uniform_pairs(keys: np.ndarray, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    """An edge's reverse and its parallel copies draw the same."""
+    draws = np.empty(len(src))
+    for i in range(len(src)):
+        first, second = keys[src[i]], keys[dst[i]]
+        draws[i] = uniform(draw(draw(0x5B117, min(first, second)), max(first, second)))
+    return draws

@@ -1,0 +1,114 @@
+"""A collection: one graph made of many small ones, with a table that has a row for each."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from graphmill.common.errors import InputError, examples, suggest
+from graphmill.storage.columns import Columns
+from graphmill.storage.ids import IdIndex, as_ids
+from graphmill.storage.manifest import DST, SRC, Collection, NodeType, Relation
+from graphmill.storage.node_import import number_ids
+from graphmill.storage.partitions import PartitionWriter, describe_columns, read_partitions, regroup
+from graphmill.storage.sources import Data
+from graphmill.storage.tables import Table
+from graphmill.storage.vectors import checked_batches, feature_columns
+from graphmill.storage.working_copy import map_arrays, new_arrays
+
+
+class Graphs(Columns):
+    """Graphs are numbered by row. Graph g's nodes are `members[offsets[g] : offsets[g + 1]]`."""
+
+    def __init__(self, nodes: Columns, table: Collection) -> None:
+        super().__init__(nodes.path, nodes.version, table, "graph")
+        assert isinstance(nodes.table, NodeType) and nodes.table.graph_id
+        self.id, self._nodes, self._node_column = table.id, nodes, nodes.table.graph_id
+
+    @cached_property
+    def ids(self) -> pa.ChunkedArray:
+        return self.column(self.id)
+
+    @property
+    def of_nodes(self) -> np.ndarray:
+        return self._membership[0]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self._membership[1]
+
+    @property
+    def members(self) -> np.ndarray:
+        return self._membership[2]
+
+    @cached_property
+    def _membership(self) -> list[np.ndarray]:
+        def build(path: Path) -> None:
+            numbers = IdIndex(self.ids).find(
+                as_ids(self._nodes.column(self._node_column).combine_chunks(), "")
+            )
+            by_node = np.int32, len(numbers)
+            with new_arrays(
+                path, graph=by_node, offsets=(np.int64, self.count + 1), members=by_node
+            ) as arrays:
+                arrays[0][:], arrays[2][:] = numbers, np.argsort(numbers, kind="stable")
+                np.cumsum(np.bincount(numbers, minlength=self.count), out=arrays[1][1:])
+
+        recipe = [self._node_column, self.id, *(partition.checksum for partition in self.table.partitions)]
+        return map_arrays(self._nodes.derive("membership", str(recipe), build))
+
+
+def import_collection(
+    data: Data, writer: PartitionWriter, piece: int, nodes: NodeType, edges: Relation
+) -> Collection | None:
+    """Store the table of graphs, if there is one, and check the stored nodes and edges against it."""
+    if not (data.graphs and data.nodes):
+        return None
+    column, table = data.graphs.id, Table(data.graphs, "graph", [data.graphs.id])
+    table.require(column, "data.graphs.id")
+    features = feature_columns(table, data.graphs.features, "data.graphs.features", [])
+    index = number_ids(table, column, "graph", piece)
+    nodes.graph_id = data.nodes.graph_id
+    _require_separate(writer, nodes, edges, _graph_of_nodes(writer, nodes, index, table.name))
+
+    rows = pa.Table.from_batches(checked_batches(table, features, piece))
+    rows = rows.set_column(rows.schema.get_field_index(column), column, index.ids)
+    writer.write(regroup(rows.to_batches(), piece))
+    columns = describe_columns(rows.schema)
+    return Collection(
+        id=column, count=len(rows), columns=columns, features=features, partitions=writer.partitions
+    )
+
+
+def _graph_of_nodes(writer: PartitionWriter, nodes: NodeType, index: IdIndex, name: str) -> np.ndarray:
+    column = str(nodes.graph_id)
+    if column not in nodes.columns:
+        raise InputError(
+            f"The nodes have no column {column!r}. {suggest(column, nodes.columns)} "
+            "Name the column in data.nodes.graph_id."
+        )
+    values = pa.concat_tables(read_partitions(writer.root, nodes.partitions, [column]))[
+        column
+    ].combine_chunks()
+    numbers = index.find(as_ids(values, f"The nodes' column {column!r}"))
+    if (numbers < 0).any():
+        unknown = values.filter(numbers < 0)
+        raise InputError(
+            f"{len(unknown):,} nodes have a {column} that is not in {name}, such as "
+            f"{examples(unknown.unique()[:4].to_pylist())}. Add those graphs, or remove the nodes."
+        )
+    return numbers
+
+
+def _require_separate(
+    writer: PartitionWriter, nodes: NodeType, edges: Relation, graph_of: np.ndarray
+) -> None:
+    for table in read_partitions(writer.root, edges.partitions, [SRC, DST]):
+        pairs = np.stack([table[SRC].to_numpy(), table[DST].to_numpy()], axis=1)
+        if len(crossing := pairs[graph_of[pairs[:, 0]] != graph_of[pairs[:, 1]]]):
+            ids = pa.concat_tables(read_partitions(writer.root, nodes.partitions, [nodes.id]))[nodes.id]
+            raise InputError(
+                f"An edge joins the nodes {examples(ids.take(crossing[0]).to_pylist())}, which are in "
+                "different graphs. Node ids must be unique over the whole collection."
+            )

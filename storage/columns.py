@@ -1,0 +1,101 @@
+"""The columns of one of a graph's tables, mapped from the working copy as they are first used."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from graphmill.common.errors import InputError, suggest
+from graphmill.common.files import Place
+from graphmill.storage.manifest import DST, SRC, StoredTable
+from graphmill.storage.partitions import opened, read_partitions
+from graphmill.storage.working_copy import derived, map_arrays, map_table, new_arrays
+
+
+class Columns:
+    keeps_vectors = True  # in this machine's working copy; a cluster's driver has no use for them
+
+    def __init__(self, path: Place, version: int, table: StoredTable, noun: str) -> None:
+        self.path, self.version, self.table, self.noun = path, version, table, noun
+        self.count = table.count
+
+    def __str__(self) -> str:
+        return f"{self.path}@{self.version}"
+
+    def column_type(self, name: str) -> pa.DataType:
+        if name not in self.table.columns:
+            raise InputError(
+                f"The {self.noun}s of {self} have no column {name!r}. {suggest(name, self.table.columns)}"
+            )
+        if not self.table.partitions:
+            raise InputError(f"{self} has no {self.noun}s.")
+        return self._schema.field(name).type
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """Return a column of the table, in its stored order."""
+        schema = pa.schema({name: self.column_type(name)})
+
+        def build(path: Path) -> None:
+            with pa.ipc.new_file(path, schema) as writer:
+                for table in self._read(name):
+                    writer.write_table(table)
+
+        return map_table(self.derive("column", name, build))[name]
+
+    def matrix(self, name: str) -> np.ndarray:
+        """Return a vector column as a read-only [rows, width] float32 array. Added nodes have zeros."""
+        width = self.column_type(name).list_size
+
+        def build(path: Path) -> None:
+            with new_arrays(path, values=(np.float32, self.count * width)) as (values,):
+                first = 0
+                for chunk in (chunk for table in self._read(name) for chunk in table[name].chunks):
+                    _fill(values.reshape(-1, width)[first : first + len(chunk)], chunk)
+                    first += len(chunk)
+
+        return map_arrays(self.derive("matrix", name, build))[0].reshape(-1, width)
+
+    def vectors(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Return some rows of a vector column. Unless `keeps_vectors`, they must ascend."""
+        if self.keeps_vectors:
+            return self.matrix(name)[rows]
+        taken, first = np.zeros((len(rows), self.column_type(name).list_size), np.float32), 0
+        for table in self._read(name):
+            span = slice(*np.searchsorted(rows, [first, first + len(table)]))
+            _fill(taken[span], table[name].take(rows[span] - first).combine_chunks())
+            first += len(table)
+        return taken
+
+    def derive(self, kind: str, recipe: str, build: Callable[[Path], None]) -> pa.Buffer:
+        """Map a cached file that depends only on the table and on `recipe`."""
+        return derived(kind, [recipe, *(part.checksum for part in self.table.partitions)], build)
+
+    def _read(self, name: str) -> Iterator[pa.Table]:
+        return read_partitions(self.path, self.table.partitions, [name])
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        with opened(self.path, self.table.partitions[0]) as file:
+            return file.schema_arrow
+
+
+class Edges(Columns):
+    @cached_property
+    def ends(self) -> list[np.ndarray]:
+        """The node numbers of each row's source, and of its destination."""
+
+        def build(path: Path) -> None:
+            with new_arrays(path, src=(np.int32, self.count), dst=(np.int32, self.count)) as (src, dst):
+                first = 0
+                for table in read_partitions(self.path, self.table.partitions, [SRC, DST]):
+                    rows, first = slice(first, first + len(table)), first + len(table)
+                    src[rows], dst[rows] = table[SRC].to_numpy(), table[DST].to_numpy()
+
+        return map_arrays(self.derive("ends", "", build))
+
+
+def _fill(rows: np.ndarray, vectors: pa.FixedSizeListArray) -> None:
+    present = np.asarray(vectors.is_valid()) if vectors.null_count else slice(None)
+    rows[present] = vectors.flatten().to_numpy().reshape(-1, rows.shape[1])

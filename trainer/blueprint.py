@@ -1,0 +1,88 @@
+"""All that was chosen or fitted before the first step, from which training and scoring build one network."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from graphmill.storage.graph import Graph
+from graphmill.trainer.facts import NO_FACTS, Facts
+from graphmill.trainer.features import Encoder
+from graphmill.trainer.models import AnyArchitecture, Architecture, Network, Sides
+from graphmill.trainer.models.node_table import NodeTable
+from graphmill.trainer.tasks import AnyObjective, AnyTask, OnGraphs, OnNodes, Splits, Task
+from graphmill.trainer.tasks.edges import OnEdges
+
+
+class Blueprint(BaseModel):
+    task: AnyTask
+    objective: AnyObjective
+    architecture: AnyArchitecture
+    encoder: Encoder
+    edge_encoder: Encoder | None = None
+    graph_encoder: Encoder | None = None
+
+    @classmethod
+    def fit(cls, graph: Graph, task: Task, splits: Splits, model: Architecture) -> Self:
+        """Fit everything on the training rows alone."""
+        nodes = task.training_nodes(graph, splits.train)
+        encoder, edges, graphs = Encoder.fit(graph, nodes), None, None
+        # A row for each node of a collection would say nothing about a graph that training never saw.
+        if not model.reads_features or not (encoder.columns or graph.manifest.graphs):
+            encoder = Encoder(columns=[], learned=(graph.num_nodes, model.embedding or model.hidden or 1))
+        if (
+            graph.relation.features
+            and graph.num_edges
+            and (model.reads_edge_features or isinstance(task, OnEdges))
+        ):
+            rows = splits.train if task.table(graph) is graph.edges else _edges_at(graph, nodes)
+            edges = Encoder.fit(graph.edges, rows)
+        if (
+            graph.manifest.graphs
+            and graph.manifest.graphs.features
+            and (isinstance(task, OnGraphs) or model.needs_whole_graphs)
+        ):
+            graphs = Encoder.fit(
+                graph.graphs,
+                splits.train if isinstance(task, OnGraphs) else np.unique(graph.graphs.of_nodes[nodes]),
+            )
+        return cls(
+            task=task,
+            objective=task.fit(graph, splits),
+            architecture=model.fitted(graph, nodes),
+            encoder=encoder,
+            edge_encoder=edges,
+            graph_encoder=graphs,
+        )
+
+    def facts(self) -> Facts:
+        model, has_edges = self.architecture, bool(self.edge_encoder)
+        in_blocks, are_items = (
+            has_edges and model.reads_edge_features,
+            has_edges and isinstance(self.task, OnEdges),
+        )
+        return Facts(model.reads_degrees, self.edge_encoder, self.graph_encoder, in_blocks, are_items)
+
+    @property
+    def can_shard(self) -> bool:
+        """Whether it reads nothing of the graph but node features, node labels and its blocks' edges."""
+        model, reads_more = self.architecture, self.encoder.learned or self.facts() != NO_FACTS
+        return isinstance(self.task, OnNodes) and model.is_layered and model.reads_edges and not reads_more
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether a GPU can sample its batches, record its step, and compute it in bfloat16."""
+        return self.can_shard and self.architecture.is_fused and not getattr(self.objective, "weights", None)
+
+    def build(self) -> Network:
+        sides = Sides(
+            *(encoder.width if encoder else 0 for encoder in (self.edge_encoder, self.graph_encoder))
+        )
+        network = self.task.network(self.architecture, self.encoder.width, self.objective, sides)
+        network.table = NodeTable(*self.encoder.learned) if self.encoder.learned else None
+        return network
+
+
+def _edges_at(graph: Graph, nodes: np.ndarray) -> np.ndarray:
+    src, dst = (np.isin(ends, nodes, kind="table") for ends in graph.edges.ends)
+    return np.flatnonzero(src | dst) if (src | dst).any() else np.arange(graph.num_edges)

@@ -1,0 +1,77 @@
+"""The original graph neural network (Scarselli et al. 2009): a contraction, iterated until it settles."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from graphmill.samplers import Block
+from graphmill.trainer import ops
+from graphmill.trainer.models.layer import glorot
+from graphmill.trainer.models.network import NO_SIDES, Architecture, Network, Sides, rows_in_use
+
+
+class FixedPoint(Architecture):
+    type: Literal["fixed_point"] = "fixed_point"
+    layers: Literal[1] = 1
+    contraction: Annotated[float, Field(gt=0, le=0.99)] = 0.9
+    """The most that a step can keep of a difference in states. Nearer 1 reaches further, in more steps."""
+    tolerance: Annotated[float, Field(ge=1e-7, lt=1)] = 1e-3
+    """Stop when no value changes by more than this share of the largest."""
+
+    @property
+    def needs_whole_graphs(self) -> bool:
+        return True
+
+    def build(self, inputs: int, outputs: int | None, sides: Sides = NO_SIDES) -> Network:
+        return _Settling(self, inputs, outputs)
+
+
+class _Settling(Network):
+    """The state solves `h = tanh(x @ start + bias + mean(h[u] for each neighbour u) @ W)`.
+
+    A mean and tanh stretch nothing, and W is `weight` scaled to a spectral norm of `contraction`.
+    """
+
+    def __init__(self, settings: FixedPoint, inputs: int, outputs: int | None) -> None:
+        width = settings.hidden
+        assert width
+        super().__init__(settings, width, outputs)
+        self.settings, self.bias = settings, nn.Parameter(torch.zeros(width))
+        self.start, self.weight = (
+            glorot(inputs, width),
+            nn.Parameter(nn.init.orthogonal_(torch.empty(width, width))),
+        )
+
+    def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:
+        x, (block,) = rows_in_use(x, blocks)
+        drive = ops.project(x, self.start) + self.bias
+        weight = self.weight * (self.settings.contraction / torch.linalg.matrix_norm(self.weight, 2))
+
+        def step(state: Tensor) -> Tensor:
+            return drive.addmm(ops.aggregate(state, block), weight).tanh()
+
+        with torch.no_grad():
+            state = self._settle(step, drive.tanh())
+        if torch.is_grad_enabled():
+            # The gradient at the fixed point solves g = incoming + Jᵀg, so no earlier step is kept.
+            probed = step(probe := state.clone().requires_grad_())
+            state = step(state)
+            state.register_hook(
+                lambda incoming: self._settle(
+                    lambda g: incoming + torch.autograd.grad(probed, probe, g, retain_graph=True)[0], incoming
+                )
+            )
+        dropout = self.settings.dropout
+        return ops.drop_out(state, dropout) if self.training and dropout else state
+
+    def _settle(self, step: Callable[[Tensor], Tensor], value: Tensor) -> Tensor:
+        tolerance = self.settings.tolerance
+        for _ in range(2 * math.ceil(math.log(tolerance, self.settings.contraction)) if len(value) else 0):
+            value, before = step(value), value
+            if not (value - before).abs().max() > tolerance * value.abs().max():
+                break
+        return value

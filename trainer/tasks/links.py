@@ -1,0 +1,234 @@
+"""Link prediction: tell the graph's edges from other pairs, without ever seeing the edge in question."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from graphmill.common.errors import InputError
+from graphmill.common.jit import kernel
+from graphmill.common.keys import below, draw
+from graphmill.samplers import Batch, Full, Sampler
+from graphmill.samplers.groups import Links, Negatives
+from graphmill.samplers.kernels import pick
+from graphmill.storage.graph import Graph
+from graphmill.storage.topology import count_edges, pair_keys, place_edges
+from graphmill.trainer.models import Architecture, Network, Sides
+from graphmill.trainer.scoring import Pass, Scorer
+from graphmill.trainer.tasks.edges import OnPairs, PairMlp, find_pairs, pair_ids
+from graphmill.trainer.tasks.metrics import ranking_metrics
+from graphmill.trainer.tasks.objective import Objective
+from graphmill.trainer.tasks.splits import Split, Splits, parts_of
+from graphmill.trainer.tasks.task import Defaults, Output, Query
+
+_FRACTIONS = 0.85, 0.05, 0.1
+_NO_SPLIT = 3
+_MOST_SCORED_EDGES = 50_000  # of a held-out split
+_TRIALS = 32  # to find a pair that is no edge
+_TOP_K = 10
+_SCORES_AT_ONCE = 2**24
+
+
+class LinkPrediction(OnPairs):
+    type: Literal["link_prediction"] = "link_prediction"
+    split: Split | None = None
+    """An edge column of train, val and test, or three fractions. Default: `split`, else [0.85, 0.05, 0.1]."""
+    scorer: Literal["dot", "distmult", "mlp"] | None = None
+    """What makes a score of two nodes' rows. Default: `dot`, or `mlp` on a directed graph."""
+    negatives: Annotated[int, Field(ge=1, le=1024)] = 1
+    """False destinations for each edge in training."""
+    negative_sampling: Negatives = "uniform"
+    """Draw them from all nodes alike, in proportion to degree, or from the step's other destinations."""
+    ranked_against: Annotated[int, Field(ge=1, le=10_000)] = 100
+    """False destinations for each held-out edge, in `mrr` and `hits@k`."""
+    metric: Literal["roc_auc", "average_precision", "mrr", "hits@1", "hits@10", "hits@50", "loss"] = "roc_auc"
+    """The validation score that picks the best epoch."""
+
+    outputs_embeddings: ClassVar[bool] = True
+
+    def splits(self, graph: Graph) -> Splits:
+        splits = Splits.of(parts := self._parts(graph)[0], np.ones(len(parts), bool))
+        if len(splits.train) < 2:
+            raise InputError("Link prediction needs training edges, and has fewer than 2. Check task.split.")
+        return Splits(splits.train, *(rows[:: 1 + len(rows) // _MOST_SCORED_EDGES] for rows in splits[1:]))
+
+    def fit(self, graph: Graph, splits: Splits) -> Objective:
+        return Ranking(metric=self.metric, negatives=self.ranked_against, directed=graph.relation.directed)
+
+    def training_graph(self, graph: Graph, sampler: Sampler) -> Graph:
+        graph, is_held_out = super().training_graph(graph, sampler), self._parts(graph)[1]
+        if sampler.batch_size >= (shown := int(np.count_nonzero(~is_held_out))):
+            raise InputError(
+                f"A step's edges carry no messages, so a sampler.batch_size of {sampler.batch_size:,} would "
+                f"leave none of the {shown:,}. Lower it, or leave it out."
+            )
+        return graph.without_edges(is_held_out) if is_held_out.any() else graph
+
+    def defaults(self, graph: Graph, items: np.ndarray, model: Architecture) -> Defaults:
+        return {
+            "model": {"layers": 2, "dropout": 0.0},
+            "sampler": {"batch_size": min(1024, -(-len(items) // 8))},  # most edges must stay as messages
+            "train": {"weight_decay": 0.0},
+        }
+
+    def check(self, model: Architecture, sampler: Sampler) -> None:
+        super().check(model, sampler)
+        if isinstance(sampler, Full):
+            raise InputError(
+                "The full sampler would take every edge in one step, and leave none to carry messages. "
+                "Use neighbor, with a fanout of -1 for each layer."
+            )
+
+    def sampler(self, around_nodes: Sampler) -> Sampler:
+        return Links.around(around_nodes, negatives=self.negatives, drawn=self.negative_sampling)
+
+    def network(self, model: Architecture, inputs: int, objective: Objective, sides: Sides) -> Network:
+        assert isinstance(objective, Ranking)
+        network, kind = (
+            model.build(inputs, model.hidden, sides),
+            self.scorer or ("mlp" if objective.directed else "dot"),
+        )
+        network.head = (
+            _MlpScorer(network.width, objective.directed) if kind == "mlp" else _Bilinear(network.width, kind)
+        )
+        return network
+
+    def outputs(self, head: nn.Module, out: Tensor, batch: Batch) -> Tensor:
+        groups = super().outputs(head, out, batch).unflatten(0, (-1, 2 + self.negatives))
+        return head(groups[:, :1], groups[:, 1:])
+
+    def plan(self, scorer: Scorer, items: np.ndarray) -> Pass:
+        """A row scores the edge, false destinations and a false pair, with -inf where none was found."""
+        groups, is_missing = _questions(scorer.graph.stored, items, self.ranked_against)
+
+        def score(head: nn.Module, rows: np.ndarray, x: Tensor) -> Tensor:
+            scores = torch.cat([head(x[:, :1], x[:, 1:-2]), head(x[:, -2:-1], x[:, -1:])], dim=1)
+            return scores.masked_fill(torch.from_numpy(is_missing[rows]).to(x.device), -torch.inf)
+
+        run = scorer.of_groups(groups, score)
+        return lambda network: ((items[rows], out) for rows, out in run(network))
+
+    def predict(self, scorer: Scorer, network: Network, objective: Objective, query: Query) -> Output:
+        if query.pairs is None:
+            yield from _best_new_links(scorer, network, query)
+            return
+        query.allow("pairs")
+        pairs = query.share.of(find_pairs(scorer.graph, query.pairs))
+        for rows, out in scorer.of_groups(pairs, lambda head, _, x: head(x[:, :1], x[:, 1:]))(network):
+            yield pair_ids(scorer.graph, *pairs[rows].T) | objective.columns(out[:, 0])
+
+    def _parts(self, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+        """Return each edge's split, and whether it joins the same two nodes as a held-out edge."""
+        parts, (src, dst) = parts_of(graph, graph.edges, self.split, _FRACTIONS), graph.edges.ends
+        parts[src == dst] = _NO_SPLIT
+        is_held_out = (parts == 1) | (parts == 2)
+        if graph.relation.columns and not isinstance(self.split, tuple):  # fractions keep copies together
+            keys = pair_keys(np.minimum(src, dst), np.maximum(src, dst))
+            is_held_out = np.isin(keys, keys[is_held_out])
+            parts[is_held_out & (parts == 0)] = _NO_SPLIT
+        return parts, is_held_out
+
+
+class Ranking(Objective):
+    kind: Literal["ranking"] = "ranking"
+    negatives: int
+    directed: bool
+
+    def loss(self, out: Tensor, targets: Tensor) -> Tensor:
+        return functional.softplus(-out[:, 0]) + functional.softplus(out[:, 1:]).mean(1)
+
+    def outcomes(self, out: Tensor, targets: Tensor) -> np.ndarray:
+        true, false = out[:, :1], out[:, 1:-1]
+        rank = 1 + ((false > true).sum(1) + (false >= true).sum(1)) / 2  # ties take the mean rank
+        return (
+            torch.stack([self.loss(out[:, :-1], targets), out[:, 0], out[:, -1], rank], dim=1).cpu().numpy()
+        )
+
+    def metrics(self, outcomes: np.ndarray) -> dict[str, float]:
+        loss, true, false, rank = outcomes.T
+        scores = np.concatenate([true, false[false > -np.inf]])
+        return {
+            **ranking_metrics(np.arange(len(scores)) < len(true), scores),
+            "mrr": float((1 / rank).mean()),
+            **{f"hits@{k}": float((rank <= k).mean()) for k in (1, 10, 50)},
+            "negatives": self.negatives,
+            **super().metrics(loss),
+        }
+
+    def columns(self, out: Tensor) -> dict[str, Any]:
+        return {"prediction": (out > 0).cpu().numpy(), "score": out.double().sigmoid().cpu().numpy()}
+
+
+class _Bilinear(nn.Module):
+    """A scorer maps [rows, 1, width] and [rows or 1, others, width] to [rows, others]."""
+
+    def __init__(self, width: int, kind: str) -> None:
+        super().__init__()
+        self.diagonal = nn.Parameter(torch.ones(width)) if kind == "distmult" else None
+        self.bias = nn.Parameter(torch.zeros(()))
+
+    def forward(self, src: Tensor, others: Tensor) -> Tensor:
+        src = src if self.diagonal is None else src * self.diagonal
+        return (src[:, 0] @ others[0].T if len(others) == 1 else (src * others).sum(2)) + self.bias
+
+
+class _MlpScorer(PairMlp):
+    def __init__(self, width: int, directed: bool) -> None:
+        super().__init__(width, 1, symmetric=not directed)
+
+    def forward(self, src: Tensor, dst: Tensor, features: Tensor | None = None) -> Tensor:
+        return super().forward(src, dst)[..., 0]
+
+
+def _questions(graph: Graph, edges: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return rows of [src, dst, false destinations, a false pair], and which of their scores to ignore.
+
+    They depend on the edge alone. No false pair is a loop, or an edge of any split.
+    """
+    src, dst = (ends[edges] for ends in graph.edges.ends)
+    if not graph.relation.directed:  # the stored order would always ask for the later node
+        is_turned = _random_nodes(edges, np.zeros(len(edges), np.int64), 2) == 1
+        src, dst = np.where(is_turned, dst, src), np.where(is_turned, src, dst)
+    firsts, seconds = np.repeat(src[:, None], count + 1, axis=1), np.empty((len(edges), count + 1), np.int32)
+    rows, columns = (part.ravel() for part in np.indices(seconds.shape))
+    for trial in range(1, _TRIALS + 1):
+        seconds[rows, columns] = _random_nodes(edges[rows], trial << 32 | columns, graph.num_nodes)
+        pairs = rows[columns == count]
+        firsts[pairs, count] = _random_nodes(edges[pairs], np.full(len(pairs), -trial), graph.num_nodes)
+        first, second = firsts[rows, columns], seconds[rows, columns]
+        is_true = (first == second) | graph.topology.has_edge(first, second)
+        rows, columns = rows[is_true], columns[is_true]
+    is_missing = np.zeros((len(edges), count + 2), bool)
+    is_missing[rows, columns + 1] = True
+    return np.column_stack([src, dst, seconds[:, :-1], firsts[:, -1], seconds[:, -1]]), is_missing
+
+
+@kernel
+def _random_nodes(edges: np.ndarray, counters: np.ndarray, bound: int) -> np.ndarray:
+    return np.array([below(draw(draw(0x11AC5, edges[i]), counters[i]), bound) for i in range(len(edges))])
+
+
+@torch.no_grad()
+def _best_new_links(scorer: Scorer, network: Network, query: Query) -> Output:
+    """Score each wanted node against every node, and keep the best that it has no edge to yet."""
+    graph, top_k = scorer.graph, _TOP_K if query.top_k is None else query.top_k
+    if top_k < 1:
+        raise InputError(f"top_k is {top_k}, but must be 1 or more.")
+    offsets, targets = graph.offsets, graph.neighbours
+    if graph.relation.directed:
+        backward = [tuple(reversed(graph.edges.ends))]
+        offsets, targets = count_edges(backward, graph.num_nodes, False), np.empty(graph.num_edges, np.int32)
+        place_edges(backward, offsets, targets, False)
+    x, wanted = torch.cat([out for _, out in scorer.of_nodes(None)(network)]), query.node_numbers(graph)
+    cost = len(x) * (x.shape[1] if isinstance(network.head, _MlpScorer) else 1)
+    for nodes in np.array_split(wanted, max(1, min(len(wanted), len(wanted) * cost // _SCORES_AT_ONCE))):
+        scores, rows = network.head(x[nodes, None], x[None]), np.arange(len(nodes))
+        spans, linked = pick(offsets, nodes, values=targets)
+        scores[rows.repeat(np.diff(spans)), linked] = scores[rows, nodes] = -torch.inf
+        best, others = (part.cpu() for part in scores.topk(min(top_k, len(x))))
+        rows, ranks = np.nonzero(best.isfinite().numpy())
+        found = {"rank": ranks + 1, "score": best.double().sigmoid().numpy()[rows, ranks]}
+        yield pair_ids(graph, nodes[rows], others.numpy()[rows, ranks]) | found
