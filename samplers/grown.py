@@ -25,6 +25,7 @@ class Neighborhood(SubgraphSampler):
 
     type: Literal["neighborhood"] = "neighborhood"
     hops: Distance = 1
+    """Levels beyond the seeds."""
     fanout: Fanout = None
 
     def nodes(self, graph: Graph, seeds: np.ndarray, key: int) -> np.ndarray:

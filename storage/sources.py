@@ -67,7 +67,9 @@ class NodeSource(Source):
 
 class EdgeSource(Source):
     src: str = "src"
+    """The column of ids that edges leave."""
     dst: str = "dst"
+    """The column of ids that edges reach."""
     weight: str | None = None
     """A column of edge weights."""
     time: str | None = None
@@ -80,6 +82,7 @@ class Data(Section):
     nodes: NodeSource | None = None
     """Without it, the nodes are the ends of the edges."""
     edges: EdgeSource
+    """A path, or the long form."""
     directed: bool = False
     """Whether messages flow only from `src` to `dst`."""
     unknown_nodes: Literal["refuse", "add", "drop"] = "refuse"

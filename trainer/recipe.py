@@ -27,6 +27,7 @@ class Train(Section):
     weight_decay: NonNegativeFloat | None = None
     """An L2 penalty on every parameter."""
     seed: int = 0
+    """It fixes the first weights, the batches and the dropout masks."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """Of features and activations. bfloat16 needs a GPU; weights and sums stay in float32."""
     checkpoint_seconds: NonNegativeFloat = 10.0

@@ -17,6 +17,7 @@ class Gat(Architecture):
     heads: PositiveInt = 4
     """They divide `hidden` among them. The last layer has one."""
     attention_dropout: Probability = 0.0
+    """On each edge's attention."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 
 from graphmill.trainer.ops.backend import dropout_key, kernels_for
+from graphmill.trainer.ops.products import product, weight_gradient
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ class _Linear(Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor]:
         x, weight = ctx.saved_tensors
         groups = zip(x.chunk(len(weight), 1), grad.chunk(len(weight), 1), strict=True)
-        weight_grad = torch.stack([inputs.T @ outputs for inputs, outputs in groups])
+        weight_grad = torch.stack([weight_gradient(inputs, outputs) for inputs, outputs in groups])
         return _grouped_product(grad, weight.mT) if ctx.needs_input_grad[0] else None, weight_grad
 
 
@@ -41,7 +42,7 @@ def _grouped_product(x: Tensor, weight: Tensor) -> Tensor:
     groups, _, width = weight.shape
     out = kernels_for(x).empty(x, len(x), groups * width)
     for inputs, matrix, outputs in zip(x.chunk(groups, 1), weight, out.chunk(groups, 1), strict=True):
-        torch.mm(inputs, matrix, out=outputs)
+        product(inputs, matrix, outputs)
     return out
 
 
