@@ -12,6 +12,8 @@ from graphmill.storage.ids import is_text
 from graphmill.storage.tables import Table
 
 _NUMBER_LIST = re.compile(r"\s*(\[[^\[\]'\"]*\]|[-+.\deE]+([,;\s]+[-+.\deE]+)+)\s*")
+# 0,5 or 1.200,75 or 1,200 or 1 200 may be one number, so it must not pass for a vector.
+_LOCAL_NUMBER = re.compile(r"\s*[-+]?(\d[\d. ]*,\d+|\d{1,3}([, ]\d{3})+([.]\d+)?)\s*")
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -70,7 +72,8 @@ class FeatureCheck:
 
 def _holds_vectors(values: pa.Array) -> bool:
     if is_text(values.type):
-        return any(_NUMBER_LIST.fullmatch(text) for text in values.drop_null()[:1].to_pylist())
+        first = values.drop_null()[:1].to_pylist()
+        return any(_NUMBER_LIST.fullmatch(text) and not _LOCAL_NUMBER.fullmatch(text) for text in first)
     return is_list(values.type) and is_number(values.type.value_type)
 
 

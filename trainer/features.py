@@ -79,7 +79,8 @@ class ColumnEncoding(BaseModel):
         if not is_number(values.type) and values.null_count < len(values):
             raise InputError(
                 f"The feature {self.name!r} holds {values.type} values, such as "
-                f"{examples(values.drop_null()[:2].to_pylist())}. Use numbers, booleans or vectors."
+                f"{examples(values.drop_null()[:2].to_pylist())}. Use numbers such as 1200.5, "
+                "booleans, or vectors such as [1, 2]."
             )
         return values.cast(pa.float64(), safe=False).to_numpy()[:, None]
 

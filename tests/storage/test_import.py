@@ -195,3 +195,11 @@ def test_unreadable_files_are_named():
 def test_public_graphs_import_to_their_published_counts(public_graph, name, nodes, edges):
     graph = imported(public_graph(name))
     assert (graph.num_nodes, graph.num_edges, len(graph.neighbours)) == (nodes, edges, 2 * edges)
+
+
+@pytest.mark.parametrize("number", ["0,5", "1.200,75", "1,200", "1,200.75", "1 200"])
+def test_a_number_with_commas_or_spaces_is_not_taken_for_a_vector(number):
+    nodes = pa.table({"id": [0, 1], "features": [number] * 2})
+    graph = gm.import_graph({"nodes": nodes, "edges": pa.table({"src": [0], "dst": [1]})}, "graph")
+    with pytest.raises(gm.InputError, match=f"such as '{number}'.*Use numbers such as 1200.5"):
+        _ = gm.Loader(graph, gm.samplers.Neighbor()).num_features
