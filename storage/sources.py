@@ -74,7 +74,9 @@ class GraphSource(Source):
 
 class EdgeSource(Source):
     src: str = "src"
+    """The column of ids that edges leave."""
     dst: str = "dst"
+    """The column of ids that edges reach."""
     weight: str | None = None
     """A column of edge weights."""
     time: str | None = None
@@ -89,6 +91,7 @@ class Data(Section):
     edges: EdgeSource
     graphs: GraphSource | None = None
     """For a collection of small graphs: one row for each, with its label, split and features."""
+    """A path, or the long form."""
     directed: bool = False
     """Whether messages flow only from `src` to `dst`."""
     unknown_nodes: Literal["refuse", "add", "drop"] = "refuse"

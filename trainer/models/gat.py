@@ -19,6 +19,7 @@ class _Attentive(Framed):
     heads: PositiveInt = 4
     """They divide `hidden` among them. A layer that gives the outputs has one."""
     attention_dropout: Probability = 0.0
+    """On each edge's attention."""
 
     @model_validator(mode="after")
     def _check_heads(self) -> Self:
