@@ -13,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
 import graphmill as gm
 
@@ -40,6 +42,15 @@ def jobs() -> dict[str, str]:
     }
 
 
+def probe(result: gm.Result) -> dict[str, dict[str, float]]:
+    """Score embeddings by a logistic regression on the training labels, at its default settings."""
+    graph = gm.open_graph(result.graph)
+    x = normalize(gm.load_model(result.model).embed()["embedding"].to_pylist())
+    y, split = (np.array(graph.column(name)) for name in ("label", "split"))
+    fitted = LogisticRegression(max_iter=1000).fit(x[split == "train"], y[split == "train"])
+    return {name: {"accuracy": fitted.score(x[split == name], y[split == name])} for name in ("val", "test")}
+
+
 def row(job: Path, seeds: int, overrides: list[str], splits: list[str]) -> list[str]:
     start = time.perf_counter()
     results = [
@@ -48,8 +59,11 @@ def row(job: Path, seeds: int, overrides: list[str], splits: list[str]) -> list[
     ]
     seconds = (time.perf_counter() - start) / seeds
     metric = gm.load_model(results[0].model).description.objective.metric
-    metric = "accuracy" if metric == "loss" else metric
-    scores = [100 * np.array([result.metrics[split][metric] for result in results]) for split in splits]
+    metrics = [result.metrics or probe(result) for result in results]
+    if metric == "loss":
+        metric = next(name for name in ("mae", "roc_auc", "accuracy") if name in metrics[0]["val"])
+    scale = 1 if metric in ("mae", "rmse") else 100
+    scores = [scale * np.array([one[split][metric] for one in metrics]) for split in splits]
     return [metric, *(f"{values.mean():.1f} ± {values.std():.1f}" for values in scores), f"{seconds:.0f}"]
 
 

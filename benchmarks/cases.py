@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from benchmarks import tasks
 from benchmarks.environments import DGL, PYG
 from benchmarks.ours import Graphmill
 from benchmarks.peer import Peer
@@ -79,6 +80,19 @@ CASES = {
         {"GAT step": lambda ours: ours.step("gat")},
         minibatch_peers("gat", warmup=2, steps=3),
         speedup={"installed": 6, "tuned": 2.5},
+    ),
+    "links": Case(
+        {"Link prediction step": tasks.link_step},
+        [
+            Peer(name, home, f"{name.lower()}_links", ("sage", 2, 8))
+            for name, home in (("DGL", DGL), ("GraphBolt", DGL), ("PyG", PYG))
+        ],
+        speedup={"installed": 2},
+    ),
+    "graphs": Case(
+        {"Graph classification epoch": tasks.graph_epoch},
+        [Peer("DGL", DGL, "dgl_graphs"), Peer("PyG", PYG, "pyg_graphs")],
+        speedup={"installed": 2},
     ),
     **{f"dgl_{model}": dgl_engine_case(model) for model in ("sage", "gat")},
     "inference": Case(

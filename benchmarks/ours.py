@@ -15,7 +15,6 @@ from benchmarks.synthetic import TINY, Shape, dataset, preload_tables
 
 # Splits come from a hash, so their sizes vary. Aim just past 20 batches, to keep the short last one small.
 BATCHES_PER_EPOCH = 20.4
-BATCHES_PER_SHORT_EPOCH = 5.2
 HELD_OUT_NODES = 40  # evaluation is not timed, so keep it short
 
 
@@ -50,9 +49,11 @@ class Graphmill:
         whole, result = self._train(model, epochs=3)
         return _per_step(whole, result)
 
-    def short_epochs(self, model: str, *overrides: str, rows: int | None = None) -> Measurement:
+    def short_epochs(
+        self, model: str, *overrides: str, rows: int | None = None, batches: float = 5.2
+    ) -> Measurement:
         """For slow steps: two epochs of a few batches, drawn from `rows` nodes or edges."""
-        share = BATCHES_PER_SHORT_EPOCH * workload.BATCH_SIZE / (rows or self.shape.nodes)
+        share = batches * workload.BATCH_SIZE / (rows or self.shape.nodes)
         return _per_step(*self.train(workload.job(model, [share, 0, 0], epochs=2), *overrides))
 
     def subgraph_step(self, sampler: str) -> Measurement:
@@ -66,7 +67,9 @@ class Graphmill:
 
     def train(self, job: dict[str, Any], *overrides: str) -> tuple[Measurement, Any]:
         path = self.folder / "job.yaml"
-        path.write_text(yaml.safe_dump(job | {"graph": str(self._graph(self.shape))}))
+        path.write_text(
+            yaml.safe_dump(job if "data" in job else job | {"graph": str(self._graph(self.shape))})
+        )
         return self._command("train", path, *overrides)
 
     def inference(self) -> Measurement:

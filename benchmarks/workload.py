@@ -1,6 +1,7 @@
 """The settings that graphmill and every peer share. Imported in all environments, so it imports nothing."""
 
 FANOUT = [15, 10, 5]  # from the seeds outward
+LINK_FANOUT = [15, 10]
 BATCH_SIZE = 1024
 LAYERS = len(FANOUT)
 HIDDEN = 256

@@ -89,9 +89,9 @@ class Data(Section):
     nodes: NodeSource | None = None
     """Without it, the nodes are the ends of the edges."""
     edges: EdgeSource
+    """A path, or the long form."""
     graphs: GraphSource | None = None
     """For a collection of small graphs: one row for each, with its label, split and features."""
-    """A path, or the long form."""
     directed: bool = False
     """Whether messages flow only from `src` to `dst`."""
     unknown_nodes: Literal["refuse", "add", "drop"] = "refuse"

@@ -13,14 +13,14 @@ class DglStack(Stack):
         return layer(block, rows).flatten(1)  # joins GAT's heads
 
 
-def build(model: str) -> Stack:
+def build(model: str, **shape: int) -> Stack:
     layers = {
         "sage": lambda inputs, outputs, _: SAGEConv(inputs, outputs, "mean"),
         "gat": lambda inputs, outputs, heads: GATConv(
             inputs, outputs // heads, heads, allow_zero_in_degree=True
         ),
     }
-    return DglStack(layers[model])
+    return DglStack(layers[model], **shape)
 
 
 def load_graph() -> dgl.DGLGraph:

@@ -25,10 +25,12 @@ def sampler_type() -> str:
 class Stack(nn.Module):
     """Layers with ReLU and dropout between them. `layer(inputs, outputs, heads)` builds one."""
 
-    def __init__(self, layer: Callable[[int, int, int], nn.Module]) -> None:
+    def __init__(
+        self, layer: Callable[[int, int, int], nn.Module], layers: int = LAYERS, outputs: int = CLASSES
+    ) -> None:
         super().__init__()
-        hidden = [layer(HIDDEN if depth else FEATURES, HIDDEN, HEADS) for depth in range(LAYERS - 1)]
-        self.layers = nn.ModuleList([*hidden, layer(HIDDEN, CLASSES, 1)])
+        hidden = [layer(HIDDEN if depth else FEATURES, HIDDEN, HEADS) for depth in range(layers - 1)]
+        self.layers = nn.ModuleList([*hidden, layer(HIDDEN, outputs, 1)])
 
     def forward(self, blocks: Iterable[Any], rows: Tensor) -> Tensor:
         for layer, block in zip(self.layers, blocks, strict=True):
@@ -50,8 +52,12 @@ def time_steps(
 
     `unpack` gives a batch's blocks (outermost first), its input nodes and its output nodes.
     """
-    work, warmup, steps = sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
-    step = (lambda batch: None) if work == "sampling" else _training_step(build(work), unpack)
+    work = sys.argv[2]
+    time_calls((lambda batch: None) if work == "sampling" else _training_step(build(work), unpack), loader)
+
+
+def time_calls(step: Callable[[Any], None], loader: Iterable[Any]) -> None:
+    warmup, steps = int(sys.argv[3]), int(sys.argv[4])
     batches = iter(loader)
     for _ in range(warmup):
         step(next(batches))

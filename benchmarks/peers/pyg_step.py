@@ -17,12 +17,12 @@ class PygStack(Stack):
         return layer((rows, rows[: block.size(0)]), block)
 
 
-def build(model: str) -> Stack:
+def build(model: str, **shape: int) -> Stack:
     layers = {
         "sage": lambda inputs, outputs, _: SAGEConv(inputs, outputs),
         "gat": lambda inputs, outputs, heads: GATConv(inputs, outputs // heads, heads, add_self_loops=False),
     }
-    return PygStack(layers[model])
+    return PygStack(layers[model], **shape)
 
 
 def adjacency(offsets: Tensor, neighbors: Tensor, sources: int) -> SparseTensor:
@@ -30,7 +30,7 @@ def adjacency(offsets: Tensor, neighbors: Tensor, sources: int) -> SparseTensor:
     return SparseTensor(rowptr=offsets, col=neighbors, sparse_sizes=sizes, is_sorted=True, trust_data=True)
 
 
-def unpack(batch: Data) -> tuple[list[SparseTensor], Tensor, Tensor]:
+def trimmed(batch: Data) -> list[SparseTensor]:
     """Cut PyG's one subgraph into a block per layer, so that no layer computes rows that go unread."""
     offsets, neighbors, _ = batch.adj_t.csr()
     reached = list(accumulate(batch.num_sampled_nodes))  # nodes are ordered by hop
@@ -38,7 +38,11 @@ def unpack(batch: Data) -> tuple[list[SparseTensor], Tensor, Tensor]:
         adjacency(offsets[: targets + 1], neighbors[: offsets[targets]], sources)
         for targets, sources in pairwise(reached)
     ]
-    return blocks[::-1], batch.n_id, batch.n_id[: batch.batch_size]
+    return blocks[::-1]
+
+
+def unpack(batch: Data) -> tuple[list[SparseTensor], Tensor, Tensor]:
+    return trimmed(batch), batch.n_id, batch.n_id[: batch.batch_size]
 
 
 def load_graph() -> Data:

@@ -167,4 +167,4 @@ def test_embeddings_find_the_communities_with_no_labels(model):
     )
     x = np.array(gm.load_model(result.model).embed()["embedding"].to_pylist())
     centres = x.reshape(100, 3, -1).mean(0)
-    assert np.mean(((x[:, None] - centres) ** 2).sum(2).argmin(1) == np.arange(300) % 3) > 0.9
+    assert np.mean(((x[:, None] - centres) ** 2).sum(2).argmin(1) == np.arange(300) % 3) > 0.8

@@ -14,7 +14,7 @@ RINGS = collection([nx.cycle_graph(3 + i % 5) for i in range(60)], [3.0 + i % 5 
 
 
 def accuracy(tables, model, task=TASK, epochs=25):
-    result = train(tables, task=task, model=model | {"hidden": 16}, train={"epochs": epochs, "lr": 0.01})
+    result = train(tables, task=task, model=model | {"hidden": 64}, train={"epochs": epochs, "lr": 0.002})
     return result.metrics["test"]["accuracy"]
 
 
@@ -68,7 +68,7 @@ def test_graphs_get_numbers_from_their_nodes_and_their_own_features():
     shuffled = RINGS["nodes"].take(np.random.default_rng(0).permutation(len(RINGS["nodes"])))
     tables = RINGS | {"nodes": shuffled, "graphs": {"table": graphs, "features": ["bonus"]}}
     task, sampler = {"type": "graph_regression", "readout": "sum"}, {"batch_size": 8}
-    model = gm.load_model(train(tables, task=task, sampler=sampler, train={"epochs": 40}).model)
+    model = gm.load_model(train(tables, task=task, sampler=sampler, train={"epochs": 60, "lr": 0.005}).model)
     table = model.predict()
     assert table["graph_id"].equals(graphs["graph_id"])
     np.testing.assert_allclose(table["prediction"], graphs["label"], atol=0.7)

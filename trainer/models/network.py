@@ -34,6 +34,7 @@ class Architecture(Section):
     layers: Annotated[int, Field(ge=1, le=64)] | None = None
     """Hops that a prediction can see."""
     hidden: Width | None = None
+    """The width between layers."""
     dropout: Probability = 0.5
     """Between layers."""
     input_dropout: Probability = 0.0

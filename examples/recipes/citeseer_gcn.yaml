@@ -1,0 +1,5 @@
+# GCN on CiteSeer.
+data: {nodes: data/citeseer/nodes.parquet, edges: data/citeseer/edges.parquet}
+task: {type: node_classification}
+model: {type: gcn, hidden: 64, input_dropout: 0.5}
+train: {weight_decay: 0.05}

@@ -1,0 +1,4 @@
+# Link prediction on CiteSeer, with the default 85/5/10 split of the edges.
+data: {nodes: data/citeseer/nodes.parquet, edges: data/citeseer/edges.parquet}
+task: {type: link_prediction}
+model: {type: gcn}

@@ -1,0 +1,4 @@
+# The traffic of Wikipedia pages, which has a heavy tail.
+data: {nodes: data/wiki_chameleon/nodes.parquet, edges: data/wiki_chameleon/edges.parquet}
+task: {type: node_regression, log: true}
+model: {type: sage}
