@@ -98,6 +98,11 @@ class Block:
         selves, sources = places[: self.num_dst], places[self.num_dst :]
         return rows, replace(self, sources=sources, selves=selves, num_src=len(rows))
 
+    @property
+    def exactly_compacted(self) -> tuple[Tensor, "Block"]:
+        """`compacted`, without the padding that it has on a GPU. There, it makes the host wait."""
+        return self.compacted
+
     @cached_property
     def with_self_loops(self) -> "Block":
         """This block with one more edge at the start of each row, from the destination itself."""

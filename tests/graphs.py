@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -125,3 +126,24 @@ def labelled_edges(**settings):
     )
     edges = tables["edges"].append_column("label", pa.array(np.where(src == 0, "from 0", "other")))
     return tables | {"edges": edges.append_column("amount", pa.array(1000.0 + 50 * src + 20 * dst))}
+
+
+def varied_jobs():
+    """Return small jobs by name, which between them use every task, head and unfused operation."""
+    edges = labelled_edges(nodes=45, degree=2)
+    described = edges | {"edges": {"table": edges["edges"], "features": ["amount"]}}
+    bare = edges | {"nodes": edges["nodes"].drop_columns(["features"])}
+    rings = collection([nx.wheel_graph(4 + i % 3) for i in range(21)], [i % 3 for i in range(21)])
+    jobs = {
+        "learned rows": (bare, {"class_weights": "balanced"}, {"type": "gcn"}),
+        "edges": (described, {"type": "edge_classification"}, {"type": "gatv2", "heads": 2}),
+        "links": (described, {"type": "link_prediction", "ranked_against": 5}, {"type": "pna"}),
+        "walks": (bare, {"type": "embedding", "length": 3, "q": 2}, {"type": "deepwalk"}),
+        "graphs": (rings, {"type": "graph_regression", "readout": "attention"}, {"type": "graphnet"}),
+        "virtual node": (rings, {"type": "graph_classification"}, {"type": "ggnn", "virtual_node": True}),
+    }
+    shared = {"sampler": {"batch_size": 11}, "train": {"max_steps": 3, "checkpoint_seconds": 0}}
+    return {
+        name: (data, shared | {"task": task, "model": model | {"hidden": 4, "dropout": 0}})
+        for name, (data, task, model) in jobs.items()
+    }

@@ -45,7 +45,7 @@ class _Recording(Team):
 
     def sum_step(self, loss, parameters):
         total = super().sum_step(loss, parameters)
-        self.gradients.append(torch.cat([parameter.grad.flatten() for parameter in parameters]).numpy())
+        self.gradients.append(torch.cat([torch.zeros(0), *(p.grad.flatten() for p in parameters)]).numpy())
         return total
 
     def note(self, text):

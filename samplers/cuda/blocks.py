@@ -1,7 +1,7 @@
 """Blocks on a GPU, and how anything made of tensors gets there."""
 
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -24,6 +24,12 @@ class DeviceBlock(Block):
     @cached_property
     def transposed(self) -> tuple[Tensor, ...]:
         return kernels.transpose(self.offsets, self.sources, self.num_src)
+
+    @property
+    def exactly_compacted(self) -> tuple[Tensor, Block]:
+        rows, block = self.compacted
+        rows = rows[rows != kernels.PADDING]
+        return rows, replace(block, num_src=len(rows))
 
     def _relabel(self) -> tuple[Tensor, ...]:
         return kernels.relabel(torch.cat([self.selves, self.sources]), self.num_src)

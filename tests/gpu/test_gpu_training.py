@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from graphs import communities, job, train, weights, with_column
+from graphs import communities, job, train, varied_jobs, weights, with_column
 
 import graphmill as gm
 from graphmill.common import devices
@@ -89,6 +89,22 @@ def test_every_other_sampler_feeds_the_gpu(gpu, on_cpu, sampler):
     actual, expected = train(tables, **chosen), on_cpu(train, tables, **chosen)
     assert losses(actual) == pytest.approx(losses(expected), rel=1e-4)
     torch.testing.assert_close(weights(actual), weights(expected), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", varied_jobs())
+def test_every_task_trains_and_predicts_as_on_the_cpu(gpu, on_cpu, name):
+    tables, sections = varied_jobs()[name]
+    sections = sections | {
+        "train": {"max_steps": 2},
+        "model": sections["model"] | {"layers": 1 + (name == "virtual node")},
+    }
+    actual, expected = train(tables, **sections), on_cpu(train, tables, **sections)
+    assert losses(actual) == pytest.approx(losses(expected), rel=1e-3)
+    model = gm.load_model(actual.model)
+    scores = [table.columns[-1].to_pylist() for table in (model.predict(), on_cpu(model.predict))]
+    np.testing.assert_allclose(*scores, atol=1e-4)
+    with pytest.raises(gm.InputError, match="Use float32"):
+        train(tables, **sections | {"train": {"precision": "bfloat16"}})
 
 
 def test_bfloat16_follows_float32_and_keeps_float32_weights(gpu, on_cpu):

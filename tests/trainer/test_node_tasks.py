@@ -108,7 +108,7 @@ def test_learned_rows_step_as_under_torchs_sparse_adam():
         (with_column(TABLES, "label", CLASS - 1), {"task": {"type": "node_regression", "log": True}}, "-1"),
         (TABLES, {"task": {"class_weights": {"class 9": 2}}}, "'class 9', which is no class"),
         (BARE, {"sampler": {"inductive": True}}, "would learn no rows"),
-        (TABLES, {"model": "deepwalk"}, "serves embedding and link_prediction"),
+        (TABLES, {"model": "deepwalk"}, "cannot learn node or graph labels"),
         (TABLES, {"model": {"layers": 1, "jumping_knowledge": True}}, "must be 2 or more"),
         (TABLES, {"model": "fixed_point", "sampler": "cluster"}, "model reads whole graphs"),
         (TABLES, {"model": {"virtual_node": True}, "sampler": {"fanout": [5, 5]}}, "reads whole graphs"),

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import teams
-from graphs import communities, imported, job, train, with_column
+from graphs import communities, imported, job, train, varied_jobs, with_column
 from teams import on_team
 
 import graphmill as gm
@@ -116,7 +116,10 @@ def test_workers_score_what_one_does(pool, placement, kind):
     result = train(data, model={"hidden": 32, "layers": 3}, train={"epochs": 1})
     model, graph = gm.load_model(result.model), gm.open_graph(result.graph)
     parts = on_team(pool, "aab", teams.score, model, kind, graph, placement=placement)
-    table, expected = pa.Table.from_batches(sum(parts, [])), getattr(model, kind)()  # noqa: RUF017
+    table, expected = (
+        pa.Table.from_batches([batch for part in parts for batch in part]),
+        getattr(model, kind)(),
+    )
     assert table.select(range(table.num_columns - 1)[:2]).equals(
         expected.select(range(table.num_columns - 1)[:2])
     )
@@ -207,3 +210,30 @@ def test_a_part_of_the_edges_keeps_loops_and_order():
     part = edges_into(graph, range(1, 3))
     assert np.array_equal(part.neighbours, graph.neighbours[graph.offsets[1] : graph.offsets[3]])
     assert np.diff(part.offsets).tolist() == [0, 3, 2, 0]
+
+
+@pytest.mark.parametrize("name", varied_jobs())
+def test_every_task_trains_resumes_and_predicts_alike_on_one_worker_and_three(pool, name):
+    tables, sections = varied_jobs()[name]
+    graph, checkpoint = imported(tables), Path("checkpoint").absolute()
+    problem, result = problem_of(graph, **sections), train(tables, **sections)
+    on_team(pool, "aa", teams.fit_and_stop, problem, checkpoint, 1)
+    outcomes = [outcome for outcome, *_ in on_team(pool, "aaa", teams.fit, problem, checkpoint)]
+    model = gm.load_model(result.model)
+    assert [e.loss for e in outcomes[0].position.finished] == pytest.approx(
+        [e["loss"] for e in result.epochs], rel=1e-3
+    )
+    for key, value in model.network.state_dict().items():
+        np.testing.assert_allclose(outcomes[0].weights[key], value, atol=2e-3)
+        np.testing.assert_array_equal(outcomes[2].weights[key], outcomes[0].weights[key])
+    assert outcomes[0].metrics.get("test") == pytest.approx(result.metrics.get("test"), abs=0.02)
+    parts = on_team(pool, "aaa", teams.score, model, "predict", graph)
+    shared, alone = pa.Table.from_batches([batch for part in parts for batch in part]), model.predict(graph)
+    assert shared.column(0).equals(alone.column(0))
+    np.testing.assert_allclose(shared.columns[-1].to_pylist(), alone.columns[-1].to_pylist(), atol=1e-5)
+
+
+def test_a_task_that_needs_the_whole_graph_refuses_shards(pool):
+    problem = problem_of(imported(TABLES), task="link_prediction")
+    with pytest.raises(gm.InputError, match="needs the whole graph on each machine"):
+        on_team(pool, "ab", teams.fit, problem, placement="sharded")

@@ -5,10 +5,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from graphs import imported, vectors
+from graphs import imported, labelled_edges, train, vectors
 from pydantic import TypeAdapter
 from torch.nn import functional
 
+import graphmill as gm
 from graphmill.samplers import Full, Neighbor
 from graphmill.samplers.whole import Enclosing
 from graphmill.trainer import inference
@@ -291,3 +292,15 @@ def test_a_sample_reaches_each_of_two_parallel_edges():
         for key in range(8)
     )
     assert {float(batch.blocks[0].edge_features) for batch in batches} == {1, 2}
+
+
+@every_model
+def test_every_model_trains_on_reweighted_subgraphs_and_on_no_edges(name):
+    tables, model = labelled_edges(nodes=30, degree=1), {"layers": 2, "hidden": WIDTH} | CASES[name][0]
+    is_whole = TypeAdapter(AnyArchitecture).validate_python(model).needs_whole_graphs
+    sampler = "full" if is_whole else {"type": "cluster", "diagonal": 1, "clusters": 3, "batch_size": 5}
+    data = tables | {"edges": {"table": tables["edges"], "features": ["amount"]}}
+    trained = gm.load_model(train(data, model=model, sampler=sampler, train={"max_steps": 2}).model)
+    alone = tables | {"edges": tables["edges"][:0]}
+    assert np.isfinite(trained.predict(imported(alone))["score_class 0"]).all()
+    assert np.isfinite(train(alone, model=model, train={"max_steps": 2}).metrics["test"]["loss"])

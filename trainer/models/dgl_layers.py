@@ -48,7 +48,7 @@ class DglLayer(LinearLayer):
             return x.new_zeros(0, self.outputs)
         rows: ops.Rows = x
         if not block.is_compact:
-            rows, (block,) = rows_in_use(x, [block])
+            rows, (block,) = rows_in_use(x, [block], exactly=True)
         edges, weights = self._edges(block)
         out = self.conv(dgl_block(edges), rows, edge_weight=weights).flatten(1)
         return out if out._base is None else out.clone()  # the frame works in place

@@ -47,7 +47,7 @@ class _Settling(Network):
         )
 
     def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:
-        x, (block,) = rows_in_use(x, blocks)
+        x, (block,) = rows_in_use(x, blocks, exactly=True)
         drive = ops.project(x, self.start) + self.bias
         weight = self.weight * (self.settings.contraction / torch.linalg.matrix_norm(self.weight, 2))
 

@@ -48,7 +48,7 @@ class _GraphNetwork(Network):
         self.rounds = nn.ModuleList(_Round(settings, width) for _ in range(settings.layers))
 
     def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:
-        x, (block,) = rows_in_use(x, blocks[:1])
+        x, (block,) = rows_in_use(x, blocks[:1], exactly=True)
         assert block.graphs
         edges = _start(block.edge_features, self.edges, block.num_edges)
         graphs = _start(block.graph_features, self.graphs, block.graphs.num_dst)

@@ -109,16 +109,16 @@ class Network(nn.Module, ABC):
     def hidden_rows(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
         is_dropping = self.training and self.input_dropout
         if self.table is not None:
-            nodes, first = blocks[0].compacted
+            nodes, first = blocks[0].exactly_compacted
             x, blocks = self.table(nodes), [first, *blocks[1:]]
         elif is_dropping:
             x, blocks = rows_in_use(x, blocks)
         return self.propagate(ops.drop_out(x, self.input_dropout) if is_dropping else x, blocks)
 
 
-def rows_in_use(x: Rows, blocks: Sequence[Block]) -> tuple[Rows, list[Block]]:
+def rows_in_use(x: Rows, blocks: Sequence[Block], *, exactly: bool = False) -> tuple[Rows, list[Block]]:
     """Return only the rows that the first block reads, and blocks that read those."""
-    rows, first = blocks[0].compacted
+    rows, first = blocks[0].exactly_compacted if exactly else blocks[0].compacted
     return ops.select(x, rows), [first, *blocks[1:]]
 
 

@@ -85,7 +85,7 @@ class OwnNetwork(Network):
         self.module, self._settings = module, settings
 
     def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:
-        x, blocks = rows_in_use(x, blocks)
+        x, blocks = rows_in_use(x, blocks, exactly=True)
         batch, shape = Inputs(ops.dense_rows(x), blocks), (blocks[-1].num_dst, self.width)
         if not shape[0]:  # a worker's share of a batch may be empty, which few modules expect
             return batch.x.new_zeros(shape).requires_grad_()

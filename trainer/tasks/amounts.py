@@ -20,12 +20,14 @@ class Amounts(Objective):
     log: bool
     mean: float = 0.0
     scale: float = 1.0
+    highest: float = 0.0  # of the training labels, standardised
 
     @classmethod
     def fit(cls, label: str, seen: pa.ChunkedArray, metric: str, log: bool) -> Self:
         fitted = cls(label=label, metric=metric, log=log)
         values = fitted._standardised(fitted._read(seen))
         fitted.mean, fitted.scale = float(values.mean()), float(values.std(correction=0)) or 1.0
+        fitted.highest = (float(values.max()) - fitted.mean) / fitted.scale
         return fitted
 
     @property
@@ -54,8 +56,10 @@ class Amounts(Objective):
         return ((values.log1p() if self.log else values) - self.mean) / self.scale
 
     def _restored(self, out: Tensor) -> Tensor:
-        values = out[:, 0].double() * self.scale + self.mean
-        return values.expm1() if self.log else values
+        if not self.log:
+            return out[:, 0].double() * self.scale + self.mean
+        # The exponent would turn a mild overshoot into an absurd prediction.
+        return (out[:, 0].double().clamp(max=self.highest) * self.scale + self.mean).expm1()
 
     def _read(self, labels: pa.ChunkedArray) -> Tensor:
         place = f"The label column {self.label!r}"

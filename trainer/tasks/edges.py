@@ -1,7 +1,7 @@
 """A class or a number for each edge. Every edge carries messages, and no label does."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -26,6 +26,8 @@ _PAIRS_BYTES = 2**24
 
 class OnPairs(Task):
     """What the tasks whose items are edges share."""
+
+    outputs_embeddings: ClassVar[bool] = True
 
     def table(self, graph: Graph) -> Columns:
         return graph.edges

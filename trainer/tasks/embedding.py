@@ -31,7 +31,7 @@ class Embedding(Task):
     """node2vec's return parameter: a walk steps straight back with odds 1/p."""
     q: Odds = 1.0
     """node2vec's in-out parameter: a walk moves away from its last node with odds 1/q."""
-    negatives: PositiveFloat = 5
+    negatives: PositiveFloat = 1
     """The weight of the random pairs in the loss, where the walks' pairs have 1."""
 
     outputs_embeddings: ClassVar[bool] = True

@@ -1,6 +1,6 @@
 """Link prediction: tell the graph's edges from other pairs, without ever seeing the edge in question."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -46,8 +46,6 @@ class LinkPrediction(OnPairs):
     """False destinations for each held-out edge, in `mrr` and `hits@k`."""
     metric: Literal["roc_auc", "average_precision", "mrr", "hits@1", "hits@10", "hits@50", "loss"] = "roc_auc"
     """The validation score that picks the best epoch."""
-
-    outputs_embeddings: ClassVar[bool] = True
 
     def splits(self, graph: Graph) -> Splits:
         splits = Splits.of(parts := self._parts(graph)[0], np.ones(len(parts), bool))

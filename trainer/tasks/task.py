@@ -74,8 +74,8 @@ class Task(Section):
         """Refuse a model or a sampler that makes no sense for this task."""
         if not (model.reads_features or self.outputs_embeddings):
             raise InputError(
-                "deepwalk has no weights but its nodes' rows, so it serves embedding and link_prediction "
-                "only. Use another model: nodes with no features get learned rows under any."
+                "deepwalk has no weights but its nodes' rows, so it cannot learn node or graph "
+                "labels. Use another model: nodes with no features get learned rows under any."
             )
 
     def sampler(self, around_nodes: Sampler) -> Sampler:
