@@ -47,11 +47,11 @@ class Block:
 
     @property
     def num_dst(self) -> int:
-        return len(self.offsets) - 1
+        return self.offsets.shape[0] - 1
 
     @property
     def num_edges(self) -> int:
-        return len(self.sources)
+        return self.sources.shape[0]
 
     @cached_property
     def counts(self) -> Tensor:
@@ -68,6 +68,12 @@ class Block:
 
     @cached_property
     def looped_sum_weights(self) -> Tensor:
+        if (
+            self.weights is None
+            and self.degrees is not None
+            and torch.equal(self.degrees, self.counts.float())
+        ):
+            return self.degrees.new_ones(self.num_edges + self.num_dst)  # nothing was left out
         return self.looped(self.sum_weights, self.sum_weights.new_ones(self.num_dst))
 
     def looped(self, of_edges: Tensor, of_loops: Tensor) -> Tensor:

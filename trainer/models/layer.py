@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from graphmill.samplers import Block
 from graphmill.trainer import ops
@@ -87,11 +86,10 @@ class Layer(Hop):
             out = out.add_(skipped)
         if self.shape.last:
             return out.add_(self.bias)
-        bias = self.bias
-        if self.norm:  # the norm's own shift takes the bias's place in the fused activation
-            scale = self.norm.weight.to(out.dtype)
-            out, bias = functional.layer_norm(out.add_(bias), bias.shape, scale), self.norm.bias
-        return ops.activate(out, bias, self.shape.dropout if self.training else 0.0)
+        dropout = self.shape.dropout if self.training else 0.0
+        if self.norm:
+            return ops.normalise_and_activate(out, self.bias, self.norm.weight, self.norm.bias, dropout)
+        return ops.activate(out, self.bias, dropout)
 
 
 class LinearLayer(Layer):

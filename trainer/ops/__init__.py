@@ -1,6 +1,6 @@
 """The differentiable operations that models are written in. Each picks its kernels by its input's device."""
 
-from graphmill.trainer.ops.dense import activate, linear
+from graphmill.trainer.ops.dense import activate, linear, normalise_and_activate
 from graphmill.trainer.ops.edges import (
     at_destinations,
     at_sources,
@@ -26,6 +26,7 @@ __all__ = [
     "linear",
     "max_edges",
     "mean_edges",
+    "normalise_and_activate",
     "project",
     "select",
     "sum_edges",

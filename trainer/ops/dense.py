@@ -5,9 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
+from torch.nn import functional
 
+from graphmill.trainer.ops import cpu
 from graphmill.trainer.ops.backend import dropout_key, kernels_for
 from graphmill.trainer.ops.products import product, weight_gradient
+
+_SMALL_PRODUCT = 2**24  # multiply-adds
 
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
@@ -15,12 +19,21 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 
     A weight of shape [groups, inputs, outputs] maps each of the groups of x's columns on its own.
     """
+    if weight.dim() == 2 and len(x) * weight.numel() < _SMALL_PRODUCT and kernels_for(x) is cpu:
+        return x @ weight  # autograd in Python would cost more than it saves
     return _Linear.apply(x, (weight if weight.dim() == 3 else weight[None]).to(x.dtype))
 
 
 def activate(x: Tensor, bias: Tensor, dropout: float = 0.0) -> Tensor:
     """Return `dropout(relu(x + bias))`, computed in place in one pass."""
     return _Activate.apply(x, bias, dropout)
+
+
+def normalise_and_activate(x: Tensor, bias: Tensor, scale: Tensor, shift: Tensor, dropout: float) -> Tensor:
+    """Return `dropout(relu(layer_norm(x + bias) * scale + shift))`. It uses x as scratch."""
+    if kernels_for(x) is cpu:
+        return _NormaliseAndActivate.apply(x.contiguous(), bias, scale, shift, dropout)
+    return activate(functional.layer_norm(x.add_(bias), bias.shape, scale.to(x.dtype)), shift, dropout)
 
 
 class _Linear(Function):
@@ -65,3 +78,22 @@ class _Activate(Function):
         (out,) = ctx.saved_tensors
         x_grad, bias_grad = kernels_for(out).activate_backward(grad.contiguous(), out, ctx.dropout)
         return x_grad, bias_grad, None
+
+
+class _NormaliseAndActivate(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, bias: Tensor, scale: Tensor, shift: Tensor, dropout: float) -> Tensor:
+        out, factors = cpu.normalise(x, bias, scale)
+        torch.autograd.graph.increment_version(x)  # so that autograd objects if something still needs it
+        cpu.activate(out, shift, dropout, dropout_key(x, dropout))
+        ctx.save_for_backward(out, x, scale, factors)
+        ctx.dropout = dropout
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, None]:
+        out, *saved = ctx.saved_tensors
+        grad, shift_grad = cpu.activate_backward(grad.contiguous(), out, ctx.dropout)
+        bias_grad, scale_grad = cpu.normalise_backward(grad, *saved)
+        return grad, bias_grad, scale_grad, shift_grad, None

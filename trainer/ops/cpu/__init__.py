@@ -1,6 +1,6 @@
 """The operations' kernels for the CPU, in Numba."""
 
-from graphmill.trainer.ops.cpu.activation import activate, activate_backward
+from graphmill.trainer.ops.cpu.activation import activate, activate_backward, normalise, normalise_backward
 from graphmill.trainer.ops.cpu.aggregation import aggregate, aggregate_backward
 from graphmill.trainer.ops.cpu.attention import attend, attend_backward
 from graphmill.trainer.ops.cpu.buffers import empty
@@ -13,4 +13,6 @@ __all__ = [
     "attend",
     "attend_backward",
     "empty",
+    "normalise",
+    "normalise_backward",
 ]

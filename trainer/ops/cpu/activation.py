@@ -1,4 +1,4 @@
-"""Bias, ReLU and dropout in one pass. The mask is a hash, and is never stored."""
+"""Layer norm, bias, ReLU and dropout. The mask is a hash, and is never stored."""
 
 import numpy as np
 import torch
@@ -8,6 +8,8 @@ from graphmill.common.jit import kernel
 from graphmill.common.keys import draw, draw32
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
 from graphmill.trainer.ops.cpu.openmp import in_slices
+
+_EPSILON = 1e-5  # as in torch's layer norm
 
 
 def activate(x: Tensor, bias: Tensor, dropout: float, key: Tensor) -> None:
@@ -42,3 +44,60 @@ def _activate_backward(
             x_grad[row, j] = value
             bias_grad[j] += value
     return bias_grad
+
+
+def normalise(x: Tensor, bias: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn x into `x + bias` with standardised rows. Return that times `scale`, and each row's factor."""
+    out, factors = empty(x, *x.shape), x.new_empty(len(x))
+    in_slices(_normalise, len(x), x.numel(), *arrays(x, bias, scale, out, factors))
+    return out, factors
+
+
+def normalise_backward(grad: Tensor, standard: Tensor, scale: Tensor, factors: Tensor) -> Tensor:
+    """Turn `grad` into x's gradient. Return those of the bias and the scale."""
+    operands = arrays(grad, standard, scale, factors)
+    return torch.from_numpy(sum(in_slices(_normalise_backward, len(grad), grad.numel(), *operands)))
+
+
+@kernel
+def _normalise(
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    bias: np.ndarray,
+    scale: np.ndarray,
+    out: np.ndarray,
+    factors: np.ndarray,
+) -> None:
+    share = np.float32(1 / len(bias))
+    for row in range(start, stop):
+        mean = variance = np.float32(0)
+        for j in range(len(bias)):
+            mean += x[row, j] + bias[j]
+        mean *= share
+        for j in range(len(bias)):
+            x[row, j] = value = x[row, j] + bias[j] - mean
+            variance += value * value
+        factors[row] = factor = np.float32(1) / np.sqrt(variance * share + np.float32(_EPSILON))
+        for j in range(len(bias)):
+            x[row, j] = value = x[row, j] * factor
+            out[row, j] = value * scale[j]
+
+
+@kernel
+def _normalise_backward(
+    start: int, stop: int, grad: np.ndarray, standard: np.ndarray, scale: np.ndarray, factors: np.ndarray
+) -> np.ndarray:
+    share, totals = np.float32(1 / len(scale)), np.zeros((2, len(scale)), np.float32)
+    for row in range(start, stop):
+        mean = along = np.float32(0)
+        for j in range(len(scale)):
+            mean += grad[row, j] * scale[j]
+            along += grad[row, j] * scale[j] * standard[row, j]
+        for j in range(len(scale)):
+            totals[1, j] += grad[row, j] * standard[row, j]
+        mean, along, factor = mean * share, along * share, factors[row]
+        for j in range(len(scale)):
+            grad[row, j] = value = (grad[row, j] * scale[j] - mean - standard[row, j] * along) * factor
+            totals[0, j] += value
+    return totals
