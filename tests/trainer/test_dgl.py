@@ -48,17 +48,6 @@ def test_both_engines_train_and_predict_alike(name):
     np.testing.assert_allclose(*scores, atol=5e-3)
 
 
-def test_both_engines_reach_the_same_accuracy_on_cora_with_one_worker_and_two(public_graph):
-    def accuracy(engine, workers):
-        settings = {"model": {"engine": engine}, "resources": {"workers": workers}, "train": {"epochs": 25}}
-        return train(public_graph("cora"), **settings).metrics["test"]["accuracy"]
-
-    native = accuracy("native", 1)
-    assert native > 0.77
-    assert accuracy("dgl", 1) == pytest.approx(native, abs=0.003)
-    assert accuracy("dgl", 2) == pytest.approx(native, abs=0.02)  # each worker draws its own dropout
-
-
 @pytest.mark.parametrize("name", ["sage", "gat"])
 @pytest.mark.parametrize("engine", ["native", "dgl"])
 def test_weights_move_both_ways(name, engine, dgl):

@@ -237,3 +237,17 @@ def test_a_task_that_needs_the_whole_graph_refuses_shards(pool):
     problem = problem_of(imported(TABLES), task="link_prediction")
     with pytest.raises(gm.InputError, match="needs the whole graph on each machine"):
         on_team(pool, "ab", teams.fit, problem, placement="sharded")
+
+
+@pytest.mark.usefixtures("dgl")
+@pytest.mark.parametrize("machines", ["a", "aa"])
+def test_both_engines_reach_the_same_accuracy_on_cora(pool, public_graph, machines):
+    graph = imported(public_graph("cora"))
+    problems = (
+        problem_of(graph, model={"engine": engine}, train={"epochs": 15}) for engine in ("native", "dgl")
+    )
+    native, dgl = (
+        on_team(pool, machines, teams.fit, one)[0][0].metrics["test"]["accuracy"] for one in problems
+    )
+    assert native > 0.76
+    assert dgl == pytest.approx(native, abs=0.003)

@@ -12,10 +12,8 @@ from graphmill.trainer.models.layer import Layer, Shape, add_edge_features, edge
 from graphmill.trainer.models.stack import Framed
 
 
-class Mpnn(Framed):
-    type: Literal["mpnn"] = "mpnn"
-    layer_norm: bool = True
-    """Normalise before each layer's activation, since sums grow with the degree."""
+class Pairwise(Framed):
+    """A stack of `PairLayer`s."""
 
     @property
     def reads_degrees(self) -> bool:
@@ -24,6 +22,12 @@ class Mpnn(Framed):
     @property
     def reads_edge_features(self) -> bool:
         return True
+
+
+class Mpnn(Pairwise):
+    type: Literal["mpnn"] = "mpnn"
+    layer_norm: bool = True
+    """Normalise before each layer's activation, since sums grow with the degree."""
 
     def layer(self, shape: Shape) -> Layer:
         assert self.hidden

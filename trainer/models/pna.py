@@ -11,13 +11,12 @@ from graphmill.samplers import Block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.models.layer import Layer, Shape, glorot
-from graphmill.trainer.models.mpnn import PairLayer
-from graphmill.trainer.models.stack import Framed
+from graphmill.trainer.models.mpnn import PairLayer, Pairwise
 
 _LEAST_VARIANCE = 1e-5  # the root has no gradient at zero
 
 
-class Pna(Framed):
+class Pna(Pairwise):
     type: Literal["pna"] = "pna"
     log_degree: PositiveFloat | None = None
     """The log(1 + degree) at which the scales are 1. Default: its mean over the training nodes."""
@@ -25,14 +24,6 @@ class Pna(Framed):
     def fitted(self, graph: Graph, nodes: np.ndarray) -> Self:
         typical = float(np.log1p(np.diff(graph.offsets)[nodes]).mean())
         return super().fitted(graph, nodes).with_defaults(log_degree=typical or 1.0)
-
-    @property
-    def reads_degrees(self) -> bool:
-        return True
-
-    @property
-    def reads_edge_features(self) -> bool:
-        return True
 
     def layer(self, shape: Shape) -> Layer:
         assert self.hidden and self.log_degree
