@@ -23,6 +23,7 @@ from graphmill.storage.graph import Graph
 from graphmill.storage.working_copy import new_arrays
 
 _FEWEST_SEEDS = 256  # in a step, if there are that many
+_FEWEST_NODES_PER_SEED = 8  # a smaller subgraph has too few edges to learn from
 _ANCHOR_WALKS = 8
 _FEWEST_PRESAMPLES = 100
 
@@ -31,7 +32,7 @@ class Saint(SubgraphSampler):
     """Every training node in the subgraph counts. An epoch is as many steps as `batch_size` makes of them."""
 
     size: PositiveInt | None = None
-    """Nodes drawn for a step, with repeats. Default: as many as hold `batch_size` training nodes."""
+    """Nodes drawn for a step, with repeats. Default: 8 × `batch_size`, or more to hold that many labels."""
     anchors: NonNegativeInt | None = None
     """Training nodes added to each step, with short walks. Default: none, unless labels are very rare."""
     coverage: Annotated[PositiveFloat, Field(le=1e6)] = 20
@@ -43,7 +44,8 @@ class Saint(SubgraphSampler):
 
     def resolved(self, graph: Graph, seeds: np.ndarray, layers: int) -> Self:
         wanted, density = min(self.batch_size, len(seeds)), max(1, len(seeds)) / graph.num_nodes
-        size = self.size or max(1, min(round(wanted / density), self.budget * 3 // 4))
+        enough = round(wanted * max(1 / density, _FEWEST_NODES_PER_SEED))
+        size = self.size or max(1, min(enough, graph.num_nodes, self.budget * 3 // 4))
         anchors = max(0, min(wanted, _FEWEST_SEEDS) - round(size * density))
         return self.with_defaults(size=size, anchors=anchors)._with_room_for(size, "sampler.size", layers)
 
