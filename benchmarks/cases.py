@@ -1,8 +1,10 @@
 """What is measured, and against what. A new case is one more entry in CASES."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
+from benchmarks import scaling
 from benchmarks.environments import DGL, PYG
 from benchmarks.ours import Graphmill
 from benchmarks.peer import Peer
@@ -17,6 +19,7 @@ class Case:
     peers: list[Peer]
     speedup: dict[str, float]  # the least ratio to the fastest peer, by allocator
     private_gb: float | None = None  # the most that graphmill may use
+    versus: dict[str, tuple[str, float]] = field(default_factory=dict)  # in place of peers: a row, a ratio
 
 
 def minibatch_peers(work: str, warmup: int, steps: int, sampler: str = "neighbor") -> list[Peer]:
@@ -44,6 +47,21 @@ def subgraph_step_case(sampler: str) -> Case:
         minibatch_peers("sage", warmup=2, steps=8, sampler=sampler),
         speedup={"installed": 2},
     )
+
+
+def scaling_case() -> Case:
+    one, two, sharded, edges = titles = [
+        "Step, 1 worker of one core",
+        "Step, 2 workers, replicated",
+        "Step, 2 workers, sharded",
+        "Step, 2 workers, edges sharded too",
+    ]
+    settings = [(1, "replicated"), (2, "replicated"), (2, "sharded"), (2, "sharded_edges")]
+    rows = {
+        title: partial(scaling.step, workers=workers, placement=placement)
+        for title, (workers, placement) in zip(titles, settings, strict=True)
+    }
+    return Case(rows, [], speedup={}, versus={two: (one, 1.7), sharded: (two, 0.7), edges: (two, 0.7)})
 
 
 # Cases run in this order. Import is first, as the others use its graph and it must find no working copy.
@@ -81,4 +99,5 @@ CASES = {
     **{name: sampler_case(name) for name in SAMPLERS_WITH_PEERS},
     "saint_step": subgraph_step_case("saint_walk"),
     "cluster_step": subgraph_step_case("cluster"),
+    "scaling": scaling_case(),
 }

@@ -61,10 +61,21 @@ class Graphmill:
         (epoch,) = result["epochs"]
         return replace(whole, seconds=epoch["train_seconds"] / epoch["steps"])
 
-    def train(self, job: dict[str, Any], *overrides: str) -> tuple[Measurement, Any]:
+    def steps_on(self, env: dict[str, str], resources: dict[str, Any]) -> tuple[Measurement, Any]:
+        """Return the second epoch on a cluster. Traffic is per step, so its short last batch is left out."""
+        job = workload.job(
+            "sage", [BATCHES_PER_EPOCH * workload.BATCH_SIZE / self.shape.nodes, 0, 0], epochs=2
+        )
+        steps = f"train.max_steps={2 * int(BATCHES_PER_EPOCH) + 1}"
+        whole, result = self.train(job | {"resources": resources}, steps, env=env)
+        return whole, result["epochs"][1]
+
+    def train(
+        self, job: dict[str, Any], *overrides: str, env: dict[str, str] | None = None
+    ) -> tuple[Measurement, Any]:
         path = self.folder / "job.yaml"
         path.write_text(yaml.safe_dump(job | {"graph": str(self._graph(self.shape))}))
-        return self._command("train", path, *overrides)
+        return self._command("train", path, *overrides, env=env)
 
     def inference(self) -> Measurement:
         """The whole process, from start-up to the written Parquet file."""
@@ -99,14 +110,14 @@ class Graphmill:
         out = self.folder / f"predictions-{graph.name}.parquet"
         return self._command("predict", self.bundles["sage"], "--graph", graph, "--out", out)[0]
 
-    def _command(self, *arguments: object) -> tuple[Measurement, Any]:
-        return self._run(Path(sys.executable).with_name("graphmill"), *arguments, "--json")
+    def _command(self, *arguments: object, env: dict[str, str] | None = None) -> tuple[Measurement, Any]:
+        return self._run(Path(sys.executable).with_name("graphmill"), *arguments, "--json", env=env)
 
-    def _run(self, *command: object) -> tuple[Measurement, Any]:
-        env = {
+    def _run(self, *command: object, env: dict[str, str] | None = None) -> tuple[Measurement, Any]:
+        own = {
             "GRAPHMILL_CACHE": str(self.cache),
             "GRAPHMILL_WORKSPACE": str(self.folder / "workspace"),
             "CUDA_VISIBLE_DEVICES": "",  # the peers are CPU builds
         }
-        whole, output = run(command, env)
+        whole, output = run(command, own | (env or {}))
         return whole, json.loads(output)

@@ -19,7 +19,11 @@ def markdown(results: dict[str, Any]) -> str:
     table = [header, ["---", *["--:"] * (len(peers) + 2), "---", "---"]]
     for name, measured in results["cases"].items():
         for title, ours in measured["ours"].items():
-            table.append([title, *_cells(CASES[name], ours, measured["peers"], peers)])
+            if CASES[name].versus:
+                cells = _cells_versus(CASES[name].versus.get(title), ours, measured["ours"], len(peers))
+            else:
+                cells = _cells(CASES[name], ours, measured["peers"], peers)
+            table.append([title, *cells])
 
     machine, graph = results["machine"], results["graph"]
     notes = [
@@ -50,6 +54,19 @@ def _cells(case: Case, ours: Result, peers: PeerResults, columns: list[str]) -> 
         + (f", ≤ {case.private_gb:g} GB" if memory else ""),
         _verdict(case, ours, ratios),
     ]
+
+
+def _cells_versus(
+    target: tuple[str, float] | None, ours: Result, rows: dict[str, Result], gaps: int
+) -> list[str]:
+    cells = [describe(ours, memory=False), *[""] * gaps]
+    if traffic := ours.get("traffic"):
+        cells[0] += f", {traffic['remote_share']:.0%} remote rows, {traffic['bytes_per_step'] / 1e6:.0f} MB"
+    if not target or "error" in ours | rows[target[0]]:
+        return [*cells, "", "", ""]
+    ratio = rows[target[0]]["seconds"] / ours["seconds"]
+    verdict = "met" if ratio >= target[1] else "**missed**"
+    return [*cells, f"{ratio:.2f}×", f"≥ {target[1]:g}× “{target[0]}”", verdict]
 
 
 def _ratio(ours: Result, peers: PeerResults, allocator: str) -> float | None:

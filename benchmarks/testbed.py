@@ -175,7 +175,7 @@ class RayCluster:
         return cache, service
 
     def _environment(self, host: Host, cache: Path) -> dict[str, str]:
-        dropped = () if host == Host() else ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+        dropped = () if host.address == Host.address else ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
         shared = {name: value for name, value in self._shared.items() if name not in dropped}
         return shared | {"GRAPHMILL_CACHE": str(cache), "CUDA_VISIBLE_DEVICES": ""}
 

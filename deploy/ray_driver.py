@@ -38,6 +38,15 @@ class _NoSetUpConfig(BackendConfig):
         return _NoSetUp
 
 
+class _Trainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Leave out the cleaner: on a cluster with no dashboard it would outlive a killed driver for ever.
+
+        Ray frees the workers' reservation when this process ends.
+        """
+        return [each for each in super()._create_default_callbacks() if "Cleaner" not in type(each).__name__]
+
+
 class Driver:
     def __init__(self, address: str | None, local: Node, scratch: str) -> None:
         self.outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -67,6 +76,7 @@ class Driver:
         """Run the work on a group of workers under Ray Train, and return the leader's pickled result."""
         os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(attempt.seconds_to_start)
         os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", str(_POLL_SECONDS))
+        os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # checkpoints are frequent in any case
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}  # it must outlive any worker
         events = Queue(actor_options={"num_cpus": 0, "label_selector": here})
         self._attempts += 1
@@ -76,7 +86,7 @@ class Driver:
 
             return join(attempt, events)
 
-        trainer = DataParallelTrainer(
+        trainer = _Trainer(
             work,
             backend_config=_NoSetUpConfig(),
             scaling_config=ray.train.ScalingConfig(

@@ -15,7 +15,7 @@ from graphmill.trainer.team import Machine, Team
 
 
 def on_team(pool, machines, function, *arguments, **settings):
-    """Call `function(team, *arguments)` on a worker for each letter of `machines`, which names its machine."""
+    """Call `function(team, *arguments)` on a worker for each letter of `machines`, its machine."""
     meeting = Path(secrets.token_hex(4)).absolute()
     calls = [(meeting, machines, rank, function, arguments, settings) for rank in range(len(machines))]
     return pool.starmap_async(_work, calls, chunksize=1).get(timeout=300)

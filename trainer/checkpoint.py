@@ -59,7 +59,7 @@ class State:
 
     def restore(self, path: Place, team: Team) -> None:
         """Load the checkpoint, if there is one. Only the leader reads it, so all workers get the same."""
-        if not (stored := team.from_leader(lambda: _read(path) if path.is_file() else None)):
+        if not (stored := team.from_leader(lambda: read_checkpoint(path) if path.is_file() else None)):
             return
         self.position, tensors = stored
         groups: dict[str, Any] = {"best": {}}
@@ -72,7 +72,7 @@ class State:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
 
 
-def _read(path: Place) -> tuple[Position, dict[str, Tensor]]:
+def read_checkpoint(path: Place) -> tuple[Position, dict[str, Tensor]]:
     content = path.read_bytes()
     try:
         tensors = load(content)

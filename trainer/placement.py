@@ -2,6 +2,8 @@
 
 from contextlib import AbstractContextManager
 
+from rich.filesize import decimal
+
 from graphmill.common.errors import InputError
 from graphmill.common.memory import GRAPH_SHARE
 from graphmill.samplers import Sampler
@@ -41,9 +43,10 @@ def choose(
         fits = features * max(shares.values()) + edges <= budget
         placement = "sharded" if fits or not _can_shard_edges(sampler) else "sharded_edges"
     return placement, (
-        f"{placement}{', as asked' * bool(asked)}, with {len(machines)} workers on {len(shares)} machines. "
-        f"Features take {features / 1e9:.3g} GB and edges {edges / 1e9:.3g} GB; "
-        f"a machine has room for {budget / 1e9:.3g} GB."
+        f"{placement}{', as asked' * bool(asked)}, with {_count(len(machines), 'worker')} "
+        f"on {_count(len(shares), 'machine')}. "
+        f"Features take {decimal(features)} and edges {decimal(edges)}; "
+        f"a machine has room for {decimal(int(budget))}."
     )
 
 
@@ -53,6 +56,10 @@ def require_possible(placement: Placement | None, sampler: Sampler | None) -> No
             "resources.placement is sharded_edges, but this sampler reads the edges of the whole graph. "
             "Use the neighbor or labor sampler, or set the placement to sharded."
         )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number > 1)}"
 
 
 def _can_shard_edges(sampler: Sampler | None) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from graphmill.trainer.team import Event
@@ -48,7 +49,7 @@ def _describe_epoch(event: Event) -> str:
     line = "epoch {epoch}  loss {loss:.4f}  {train_seconds:.2f} s".format(**event)
     if traffic := event["traffic"]:
         line += "  remote rows {remote_share:.1%} (fetched {fetched_share:.1%})".format(**traffic)
-        line += f"  {traffic['bytes_per_step'] / 1e6:,.3f} MB a step"
+        line += f"  {decimal(int(traffic['bytes_per_step']))} a step"
     if (score := event["val"].get(event["metric"])) is None:
         return line
     return f"{line}  val {event['metric']} {score:.4f}  (best: epoch {event['best_epoch']})"

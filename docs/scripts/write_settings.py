@@ -54,7 +54,9 @@ def table(members: list[type[Section]], leave_out: set[str]) -> str:
                 owners[key, *cells(field)].append(getattr(kind.model_fields.get("type"), "default", ""))
     rows = [["Key", "Default", "Meaning", "For"], ["---"] * 4]
     for (key, *rest), types in sorted(owners.items(), key=lambda item: len(item[1]) < len(members)):
-        rows.append([f"`{key}`", *rest, "all" if len(types) == len(members) else f"`{'`, `'.join(sorted(types))}`"])
+        rows.append(
+            [f"`{key}`", *rest, "all" if len(types) == len(members) else f"`{'`, `'.join(sorted(types))}`"]
+        )
     return "".join(f"| {' | '.join(row[: 3 + (len(members) > 1)])} |\n" for row in rows)
 
 

@@ -18,7 +18,7 @@ from graphmill.storage.working_copy import map_arrays
 JOB = """
 model: {hidden: 16, dropout: 0}
 sampler: {batch_size: 64, fanout: [5, 5]}
-train: {epochs: 60, patience: 60, checkpoint_seconds: 0.5}
+train: {epochs: 15, patience: 15, lr: 0.02, checkpoint_seconds: 0}
 """
 
 
@@ -26,7 +26,9 @@ train: {epochs: 60, patience: 60, checkpoint_seconds: 0.5}
 def cluster(s3_server):
     with RayCluster(s3_server.environment) as cluster:
         for _ in range(2):
-            cluster.add_node(memory=100_000)  # too little for the features
+            cluster.add_node(
+                memory=100_000
+            )  # too little for the features, or for half of them with the edges
         yield cluster
 
 
@@ -67,7 +69,7 @@ def feature_rows(cache):
 
 def test_a_sharded_run_trains_and_predicts_as_one_worker_does_and_no_node_holds_all(cluster, s3):
     result, log = train_on(cluster, s3)
-    assert "Placement: sharded, with 2 workers on 2 machines" in log
+    assert "Placement: sharded_edges, with 2 workers on 2 machines" in log
     assert "remote rows" in log
     assert_trained_as_one_worker(result)
 

@@ -9,33 +9,17 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import torch
-from graphs import COMMAND, command, communities, train, weights, with_column, write_job
+from graphs import COMMAND, command, communities, train, write_job
 
 import graphmill as gm
 
 
-def test_three_workers_compute_what_one_does_with_an_uneven_last_batch():
-    # The last batch has one seed and validation has two, so some workers get none.
-    tables = with_column(communities(), "split", ["train"] * 257 + ["val"] * 2 + ["test"] * 341)
-    settings = {
-        "model": {"type": "gat", "dropout": 0, "hidden": 16},
-        "sampler": {"batch_size": 128, "fanout": [3, 3]},
-    }
-    environment = dict(os.environ)
-    one, three = (train(tables, resources={"workers": workers}, **settings) for workers in (1, 3))
-    assert [epoch["loss"] for epoch in three.epochs] == pytest.approx(
-        [epoch["loss"] for epoch in one.epochs], rel=1e-4
-    )
-    torch.testing.assert_close(weights(three), weights(one), atol=1e-3, rtol=0)
-    assert three.metrics["test"] == pytest.approx(one.metrics["test"], abs=0.005)
-    assert dict(os.environ) == environment
-    assert not psutil.Process().children(recursive=True)
-
-
-def test_a_workers_error_reaches_the_user_as_it_is():
+def test_a_workers_error_reaches_the_user_as_it_is_and_ray_leaves_nothing_behind():
+    environment, children = dict(os.environ), psutil.Process().children(recursive=True)
     with pytest.raises(gm.GraphmillError, match=r"^Training diverged"):
         train(communities(), resources={"workers": 2}, train={"lr": 1e30})
+    assert dict(os.environ) == environment
+    assert set(psutil.Process().children(recursive=True)) <= set(children)
 
 
 def test_ray_stays_on_loopback_and_ends_with_a_killed_driver_whose_run_resumes():

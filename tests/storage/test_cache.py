@@ -37,7 +37,8 @@ def test_the_longest_unused_goes_first_and_is_built_again(empty_cache, monkeypat
 def test_what_any_process_has_mapped_stays(empty_cache, monkeypatch):
     monkeypatch.setenv("GRAPHMILL_CACHE_SIZE", "1")
     view = np.frombuffer(entry("a").content, np.uint8)[:10]
-    script = "from graphmill.storage.cache import cached\ncached('x', [], lambda path: path.write_text('b'), '.bin')"
+    script = "from graphmill.storage.cache import cached\n"
+    script += "cached('x', [], lambda path: path.write_text('b'), '.bin')"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert held(empty_cache) == ["a", "b"]
     del view
