@@ -1,6 +1,8 @@
 """The command line. Commands import what they need, so that --help answers at once."""
 
 import json
+import os
+import resource
 import signal
 import sys
 from dataclasses import asdict
@@ -187,8 +189,12 @@ def show(document: dict[str, Any], as_json: bool) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that clean-up runs
+    if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own reserves 1 GiB at a time
     try:
         app(prog_name="graphmill")
+    except MemoryError:
+        sys.exit("error: Out of memory. Lower --memory, sampler.batch_size, sampler.fanout or model.hidden.")
     except (GraphmillError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", 1))
