@@ -56,11 +56,8 @@ def scaling_case() -> Case:
         "Step, 2 workers, sharded",
         "Step, 2 workers, edges sharded too",
     ]
-    settings = [(1, "replicated"), (2, "replicated"), (2, "sharded"), (2, "sharded_edges")]
-    rows = {
-        title: partial(scaling.step, workers=workers, placement=placement)
-        for title, (workers, placement) in zip(titles, settings, strict=True)
-    }
+    steps = [partial(scaling.step, setting=setting) for setting in scaling.SETTINGS]
+    rows = dict(zip(titles, steps, strict=True))
     return Case(rows, [], speedup={}, versus={two: (one, 1.7), sharded: (two, 0.7), edges: (two, 0.7)})
 
 

@@ -15,12 +15,12 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 import yaml
 
 import graphmill as gm
@@ -31,7 +31,7 @@ from graphmill.deploy.workspace import Workspace
 from graphmill.trainer.checkpoint import read_checkpoint
 
 WORKERS = 2
-SECONDS_FOR_A_RUN = 900  # beyond this it has hung
+SECONDS_IN_START, SECONDS_TO_HANG = 15, 300
 MOST_RESUMES_IN_A_ROW = 3  # with no fault between them
 
 
@@ -44,40 +44,51 @@ class Trial:
         self.hosts: dict[Path, Host] = {}
         self.counts: Counter[str] = Counter()
         kinds = [self.kill_worker, self.kill_machine, self.kill_driver, self.interrupt_s3]
-        self.faults = [kinds[number % len(kinds)] for number in range(args.faults)]
+        self.faults = [kinds[(args.seed + number) % len(kinds)] for number in range(args.faults)]
         self.random.shuffle(self.faults)
         for _ in range(WORKERS):
             self.add_machine()
 
     def run_all(self) -> None:
-        faults, self.faults = self.faults, []
-        unbroken = self.run_one()
-        self.faults = faults
+        unbroken = self.args.expect or self.run_one([])
+        self.log(f"an unbroken run's weights have the checksum {unbroken}")
         while self.faults:
-            torch.testing.assert_close(self.run_one(), unbroken, atol=0, rtol=0)
+            assert self.run_one(self.faults) == unbroken, "the weights differ"
             self.log("the run has the unbroken one's weights")
         print(json.dumps(self.counts))
 
-    def run_one(self) -> dict[str, torch.Tensor]:
-        """Take a run to its end in a new workspace, and return its weights."""
+    def run_one(self, faults: list[Callable[[], bool]]) -> str:
+        """Take a run to its end in a new workspace, and return the checksum of its weights."""
         self.counts["runs"] += 1
         self.home = Workspace(f"s3://{BUCKET}/{self.counts['runs']}")
         self.start("train", self.job)
-        deadline, resumes = time.monotonic() + SECONDS_FOR_A_RUN, 0
-        while (status := self.wait(self.random.uniform(1, self.args.seconds))) != 0:
-            assert time.monotonic() < deadline, "the run hangs"
+        resumes = 0
+        while (status := self.wait_for_a_moment()) != 0:
             if status is not None:
                 resumes += 1
                 assert resumes <= MOST_RESUMES_IN_A_ROW, "the run does not resume"
                 self.resume()
-            elif self.faults and self.faults[-1]():
-                self.counts[self.faults.pop().__name__] += 1
+            elif faults and faults[-1]():
+                self.counts[faults.pop().__name__] += 1
                 self.check_storage()
                 resumes = 0
         self.check_storage()
         (record,) = self.home.records()
         assert record.status == "finished", record
-        return gm.load_model(record.model).network.state_dict()
+        return gm.load_model(record.model).description.checksum
+
+    def wait_for_a_moment(self) -> int | None:
+        """Return the driver's exit status, if it ends first.
+
+        Starting takes most of the time, so half of the moments are drawn from while steps are being taken.
+        """
+        if self.random.random() < 0.5:
+            return self.wait(self.random.uniform(0, SECONDS_IN_START))
+        deadline, seen = time.monotonic() + SECONDS_TO_HANG, set()
+        while len(seen) < 2 and self.wait(0.3) is None:
+            assert time.monotonic() < deadline, "the run hangs"
+            seen |= {path.status().tag for path in self.home.path.glob("runs/*/checkpoint.safetensors")}
+        return self.wait(self.random.uniform(0, 1))
 
     def resume(self) -> None:
         records = self.home.records()
@@ -170,8 +181,8 @@ def main() -> None:
     parser.add_argument("--minio", default=shutil.which("minio"), required=not shutil.which("minio"))
     parser.add_argument("--faults", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--seconds", type=float, default=20, help="the most between faults")
-    parser.add_argument("--epochs", type=int, default=30, help="of each run")
+    parser.add_argument("--expect", help="an unbroken run's checksum from an earlier trial, to save that run")
+    parser.add_argument("--epochs", type=int, default=12, help="of each run")
     parser.add_argument("--placement", default="sharded_edges")
     parser.add_argument("--namespaces", action="store_true", help="one for each machine; needs root")
     parser.add_argument("--inside", help=argparse.SUPPRESS)

@@ -1,6 +1,7 @@
 """A step on a Ray cluster whose machines are one core each, with their own caches."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import psutil
 
@@ -14,10 +15,22 @@ class WithTraffic(Measurement):
     traffic: dict[str, float]
 
 
-def step(ours: Graphmill, workers: int, placement: str) -> Measurement:
+SETTINGS = [(1, "replicated"), (2, "replicated"), (2, "sharded"), (2, "sharded_edges")]  # workers, placement
+
+
+def step(ours: Graphmill, setting: tuple[int, str]) -> Measurement:
+    return _on_one_cluster(ours)[setting]
+
+
+@cache
+def _on_one_cluster(ours: Graphmill) -> dict[tuple[int, str], Measurement]:
+    found: dict[tuple[int, str], Measurement] = {}
     with RayCluster({}) as cluster:
-        for core in psutil.Process().cpu_affinity()[:workers]:
+        for core in psutil.Process().cpu_affinity()[:2]:
             cluster.add_node(Host(prefix=("taskset", "--cpu-list", str(core))))
-        settings = {"address": cluster.address, "workers": workers, "placement": placement}
-        whole, epoch = ours.steps_on(cluster.environment, settings)
-    return WithTraffic(epoch["train_seconds"] / epoch["steps"], whole.private_gb, epoch["traffic"])
+        for workers, placement in SETTINGS:
+            resources = {"address": cluster.address, "workers": workers, "placement": placement}
+            whole, epoch = ours.steps_on(cluster.environment, resources)
+            seconds = epoch["train_seconds"] / epoch["steps"]
+            found[workers, placement] = WithTraffic(seconds, whole.private_gb, epoch["traffic"])
+    return found

@@ -16,13 +16,13 @@ import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.util.queue import Empty, Queue
+from ray.util.queue import Queue
 
 from graphmill.common.errors import GraphmillError, InputError
 from graphmill.common.threads import map_ahead
 from graphmill.deploy.session import Attempt, Fault, Node, answers
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 1.0  # each poll takes a little time from a worker
 _MOST_TASKS = 32  # each holds a partition in this machine's object store
 
 
@@ -102,14 +102,13 @@ class Driver:
             ),
         )
         faults: list[Fault | GraphmillError] = []
-        ended = threading.Event()
-        relay = threading.Thread(target=self._relay, args=(events, faults, ended), daemon=True)
+        relay = threading.Thread(target=self._relay, args=(events, faults), daemon=True)
         relay.start()
         try:
             try:
                 return trainer.fit().return_value
             finally:
-                ended.set()
+                events.put(None)
                 relay.join()
                 events.shutdown(force=True)
         except ray.train.TrainingFailedError as error:
@@ -138,11 +137,9 @@ class Driver:
 
         return import_tables(data, root, on_cluster if ahead else map).version
 
-    def _relay(self, events: Queue, faults: list[Any], ended: threading.Event) -> None:
-        while not (ended.is_set() and events.empty()):
-            with suppress(Empty):
-                event = events.get(timeout=_POLL_SECONDS)
-                (self.outbox.put if isinstance(event, dict) else faults.append)(event)
+    def _relay(self, events: Queue, faults: list[Any]) -> None:
+        while (event := events.get()) is not None:
+            (self.outbox.put if isinstance(event, dict) else faults.append)(event)
 
 
 @ray.remote(scheduling_strategy="SPREAD")  # Ray runs it again elsewhere if its machine dies
@@ -192,7 +189,7 @@ def _connect(parent: Connection, address: str | None, local: Node, scratch: str)
 
 
 def _serve(parent: Connection, driver: Driver) -> None:
-    """Calls run on another thread, so that this one sees at once when the parent goes."""
+    """Calls run on other threads, so that this one sees at once when the parent goes."""
 
     def answer(name: str, arguments: tuple[Any, ...]) -> None:
         try:
@@ -203,11 +200,14 @@ def _serve(parent: Connection, driver: Driver) -> None:
             traceback.print_exc()
             driver.outbox.put([GraphmillError(f"Ray failed: {type(error).__name__}: {error}")])
 
+    def forward() -> None:
+        with suppress(OSError):
+            while True:
+                parent.send(driver.outbox.get())
+
+    threading.Thread(target=forward, daemon=True).start()
     while True:
-        if parent.poll():
-            threading.Thread(target=answer, args=parent.recv(), daemon=True).start()
-        with suppress(queue.Empty):
-            parent.send(driver.outbox.get(timeout=_POLL_SECONDS / 4))
+        threading.Thread(target=answer, args=parent.recv(), daemon=True).start()
 
 
 if __name__ == "__main__":

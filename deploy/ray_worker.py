@@ -19,7 +19,7 @@ from graphmill.deploy.session import Attempt, Fault
 from graphmill.samplers import Share
 from graphmill.trainer.team import Event, Machine, Team
 
-_SECONDS_BETWEEN_STEP_EVENTS = 0.2
+_SECONDS_BETWEEN_STEP_EVENTS = 1.0
 _PATIENCE = timedelta(hours=6)  # a peer may be fetching a large graph, and Ray notices a dead one
 
 

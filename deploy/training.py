@@ -153,7 +153,8 @@ def _execute(run: Run, record: Record, problem: Problem, job: Job, grant: Grant,
     record.metrics, record.best_epoch = outcome.metrics, outcome.position.best_epoch
     record.epochs = [epoch.model_dump() for epoch in outcome.position.finished]
     run.write(record)
-    run.checkpoint.unlink(missing_ok=True)
+    with suppress(Outage):
+        run.checkpoint.unlink(missing_ok=True)
     return Result.of(record)
 
 

@@ -10,7 +10,7 @@ from graphmill.samplers import Sampler
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
 from graphmill.trainer.features import Encoder
-from graphmill.trainer.sharded import Layout, open_sharded_site
+from graphmill.trainer.sharded import Layout, OwnersShare, open_sharded_site
 from graphmill.trainer.site import Site, open_site
 from graphmill.trainer.team import Machine, Placement, Team
 
@@ -26,7 +26,9 @@ def site_for(
         if placement != "replicated" or sampler is None:  # scoring divides the layers' rows in any case
             layout = Layout.of(graph.num_nodes, machines, team.share.rank, placement)
             return open_sharded_site(team, graph, encoder, sampler, precision, layout)
-    return open_site(graph, encoder, team.gpu, sampler, team.share, precision)
+    # With no shards too, seeds that lie close together share more of their neighbours.
+    share = OwnersShare(*team.share) if team.share.size > 1 else team.share
+    return open_site(graph, encoder, team.gpu, sampler, share, precision)
 
 
 def choose(

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from graphmill.common.buffers import recycled
-from graphmill.common.jit import kernel, prefetch_row
+from graphmill.common.jit import kernel, prefetch, prefetch_row
 from graphmill.common.threads import in_slices
 from graphmill.samplers import Block
 from graphmill.samplers.kernels import fetch
 from graphmill.trainer.sharded.exchange import Exchange
-from graphmill.trainer.sharded.layout import Layout, within
+from graphmill.trainer.sharded.layout import Layout
 
 _AHEAD = 8  # rows
 
@@ -37,7 +37,7 @@ class SpreadRows:
         if nodes is not None and len(nodes) < len(span):
             self._row_of = np.zeros(len(span), np.int32)
             self._row_of[nodes - span.start] = np.arange(len(nodes))
-        self._hot, self._hot_values = np.empty(0, np.int32), values[:0]
+        self._hot_slots, self._hot_values = np.empty(0, np.int32), values[:0]
         self.counts = np.zeros(3, np.int64)  # of the rows read so far: local, cached and fetched
         exchange.services[name] = lambda nodes: [self._copy_local(nodes, self._buffer(len(nodes)))]
 
@@ -46,7 +46,9 @@ class SpreadRows:
 
     def keep_hot(self, nodes: np.ndarray) -> None:
         """Fetch these remote rows once, and read them from here from now on."""
-        self._hot_values, self._hot = self.take(nodes).numpy(), nodes
+        self._hot_values = self.take(nodes).numpy()
+        self._hot_slots = np.full(self._layout.bounds[-1], -1, np.int32)
+        self._hot_slots[nodes] = np.arange(len(nodes))
 
     def take(self, nodes: np.ndarray) -> Tensor:
         rows, places = self.gather(nodes)
@@ -63,24 +65,17 @@ class SpreadRows:
 
     def gather(self, nodes: np.ndarray) -> tuple[Tensor, np.ndarray]:
         """Return these nodes' rows, and the place of each. They lie by origin, so replies land in place."""
-        is_local = within(nodes, self._span)
-        local, far = np.flatnonzero(is_local), np.flatnonzero(~is_local)
-        slots = np.searchsorted(self._hot, nodes[far])
-        is_hot = np.append(self._hot, -1)[slots] == nodes[far]
-        hot, cold = far[is_hot], far[~is_hot]
-        asked = {peer: cold[theirs] for peer, theirs in self._layout.by_owner(nodes[cold]).items()}
-        groups = [local, hot, *asked.values()]
-
+        held = self._span.start, self._span.stop
+        ordered, places, ends = _by_origin(nodes, *held, self._hot_slots, self._layout.bounds)
         rows = self._buffer(len(nodes))
-        for_local, for_hot, *for_peers = np.split(rows, np.cumsum([len(group) for group in groups[:-1]]))
-        wanted = {peer: nodes[theirs] for peer, theirs in asked.items()}
-        self._exchange.ask([self._name], wanted, into=dict(zip(asked, for_peers, strict=True)))
-        self._copy_local(nodes[local], for_local)
-        _copy(self._hot_values, slots[is_hot].astype(np.int32), for_hot)
-
-        places = np.empty(len(nodes), np.int32)
-        places[np.concatenate(groups)] = np.arange(len(nodes), dtype=np.int32)
-        self.counts += len(local), len(hot), len(cold)
+        (local, hot, *far), (for_local, for_hot, *for_far) = (
+            np.split(each, ends) for each in (ordered, rows)
+        )
+        wanted = {peer: theirs for peer, theirs in enumerate(far) if len(theirs)}
+        self._exchange.ask([self._name], wanted, into=dict(enumerate(for_far)))
+        self._copy_local(local, for_local)
+        _copy(self._hot_values, self._hot_slots[hot], for_hot)
+        self.counts += len(local), len(hot), sum(map(len, far))
         return torch.from_numpy(rows), places
 
     def _copy_local(self, nodes: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -96,6 +91,27 @@ def _copy(values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
     if len(rows):
         in_slices(_copy_rows, len(rows), out.size, values, rows, out)
     return out
+
+
+@kernel
+def _by_origin(
+    nodes: np.ndarray, first: int, stop: int, hot_slots: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort by counting: local, hot, then each owner's. Return the order, each node's place, and the ends."""
+    places, cursors = np.empty(len(nodes), np.int32), np.zeros(len(bounds) + 2, np.int64)
+    for i, node in enumerate(nodes):
+        prefetch(hot_slots, nodes[min(i + 4 * _AHEAD, len(nodes) - 1)])
+        origin = 0
+        if not first <= node < stop:
+            is_hot = len(hot_slots) and hot_slots[node] >= 0
+            origin = 1 if is_hot else 1 + int(np.searchsorted(bounds, node, "right"))
+        places[i] = origin
+        cursors[origin + 1] += 1
+    cursors, ordered = np.cumsum(cursors), np.empty(len(nodes), np.int32)
+    for i, group in enumerate(places):
+        ordered[cursors[group]], places[i] = nodes[i], cursors[group]
+        cursors[group] += 1
+    return ordered, places, cursors[:-2]
 
 
 @kernel
