@@ -32,6 +32,7 @@ from graphmill.trainer.checkpoint import read_checkpoint
 
 WORKERS = 2
 SECONDS_IN_START, SECONDS_TO_HANG = 15, 300
+QUICK_HEALTH_CHECKS = {"RAY_health_check_timeout_ms": "2000"}  # by default, a silent machine takes a minute
 MOST_RESUMES_IN_A_ROW = 3  # with no fault between them
 
 
@@ -191,14 +192,16 @@ def main() -> None:
     if args.namespaces and not args.inside:
         with namespaces.network(name := f"gm{os.getpid()}", count) as (head, *_):
             again = [sys.executable, "-m", "benchmarks.faults", *sys.argv[1:], "--inside", name]
-            sys.exit(subprocess.call([*head.prefix, *again]))
+            inner = subprocess.Popen([*head.prefix, *again])
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # it gets Ctrl-C too, and has servers to end
+            sys.exit(inner.wait())
 
     head, store, *hosts = namespaces.hosts(args.inside, count) if args.inside else [Host()] * count
     with tempfile.TemporaryDirectory() as folder, S3Server(Path(folder), args.minio, store) as s3:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(s3.environment)
-        with RayCluster(s3.environment, head) as cluster:
+        with RayCluster(s3.environment | QUICK_HEALTH_CHECKS, head) as cluster:
             trial = Trial(args, write_job(args, Path(folder), cluster.address), s3, cluster, hosts)
             try:
                 trial.run_all()
