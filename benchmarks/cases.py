@@ -1,9 +1,10 @@
 """What is measured, and against what. A new case is one more entry in CASES."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
-from benchmarks import tasks
+from benchmarks import scaling, tasks
 from benchmarks.environments import DGL, PYG
 from benchmarks.ours import Graphmill
 from benchmarks.peer import Peer
@@ -18,6 +19,7 @@ class Case:
     peers: list[Peer]
     speedup: dict[str, float]  # the least ratio to the fastest peer, by allocator
     private_gb: float | None = None  # the most that graphmill may use
+    versus: dict[str, tuple[str, float]] = field(default_factory=dict)  # in place of peers: a row, a ratio
 
 
 def minibatch_peers(work: str, warmup: int, steps: int, sampler: str = "neighbor") -> list[Peer]:
@@ -53,6 +55,18 @@ def dgl_engine_case(model: str) -> Case:
         minibatch_peers(model, warmup=2, steps=4)[:1],
         speedup={"installed": 1},
     )
+
+
+def scaling_case() -> Case:
+    one, two, sharded, edges = titles = [
+        "Step, 1 worker of one core",
+        "Step, 2 workers, replicated",
+        "Step, 2 workers, sharded",
+        "Step, 2 workers, edges sharded too",
+    ]
+    steps = [partial(scaling.step, setting=setting) for setting in scaling.SETTINGS]
+    rows = dict(zip(titles, steps, strict=True))
+    return Case(rows, [], speedup={}, versus={two: (one, 1.7), sharded: (two, 0.7), edges: (two, 0.7)})
 
 
 # Cases run in this order. Import is first, as the others use its graph and it must find no working copy.
@@ -104,4 +118,5 @@ CASES = {
     **{name: sampler_case(name) for name in SAMPLERS_WITH_PEERS},
     "saint_step": subgraph_step_case("saint_walk"),
     "cluster_step": subgraph_step_case("cluster"),
+    "scaling": scaling_case(),
 }

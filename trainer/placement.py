@@ -2,13 +2,15 @@
 
 from contextlib import AbstractContextManager
 
+from rich.filesize import decimal
+
 from graphmill.common.errors import InputError
 from graphmill.common.memory import GRAPH_SHARE
 from graphmill.samplers import Sampler
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
 from graphmill.trainer.features import Encoder
-from graphmill.trainer.sharded import Layout, open_sharded_site
+from graphmill.trainer.sharded import Layout, OwnersShare, open_sharded_site
 from graphmill.trainer.site import Site, open_site
 from graphmill.trainer.team import Machine, Placement, Team
 
@@ -34,7 +36,9 @@ def site_for(
         if placement != "replicated" or sampler is None:  # scoring divides the layers' rows in any case
             layout = Layout.of(graph.num_nodes, machines, team.share.rank, placement)
             return open_sharded_site(team, graph, encoder, sampler, precision, layout)
-    return open_site(graph, encoder, team.gpu, sampler, team.share, precision)
+    # With no shards too, seeds that lie close together share more of their neighbours.
+    share = OwnersShare(*team.share) if team.share.size > 1 else team.share
+    return open_site(graph, encoder, team.gpu, sampler, share, precision)
 
 
 def choose(
@@ -51,9 +55,10 @@ def choose(
         fits = features * max(shares.values()) + edges <= budget
         placement = "sharded" if fits or not _can_shard_edges(sampler) else "sharded_edges"
     return placement, (
-        f"{placement}{', as asked' * bool(asked)}, with {len(machines)} workers on {len(shares)} machines. "
-        f"Features take {features / 1e9:.3g} GB and edges {edges / 1e9:.3g} GB; "
-        f"a machine has room for {budget / 1e9:.3g} GB."
+        f"{placement}{', as asked' * bool(asked)}, with {_count(len(machines), 'worker')} "
+        f"on {_count(len(shares), 'machine')}. "
+        f"Features take {decimal(features)} and edges {decimal(edges)}; "
+        f"a machine has room for {decimal(int(budget))}."
     )
 
 
@@ -63,6 +68,10 @@ def require_possible(placement: Placement | None, sampler: Sampler | None) -> No
             "resources.placement is sharded_edges, but this sampler reads the edges of the whole graph. "
             "Use the neighbor or labor sampler, or set the placement to sharded."
         )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number > 1)}"
 
 
 def _can_shard_edges(sampler: Sampler | None) -> bool:
