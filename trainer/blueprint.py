@@ -1,10 +1,12 @@
 """All that was chosen or fitted before the first step, from which training and scoring build one network."""
 
+from functools import partial
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
+from graphmill.common.errors import InputError
 from graphmill.storage.graph import Graph
 from graphmill.trainer.facts import NO_FACTS, Facts
 from graphmill.trainer.features import Encoder
@@ -25,10 +27,18 @@ class Blueprint(BaseModel):
     @classmethod
     def fit(cls, graph: Graph, task: Task, splits: Splits, model: Architecture) -> Self:
         """Fit everything on the training rows alone."""
-        nodes = task.training_nodes(graph, splits.train)
-        encoder, edges, graphs = Encoder.fit(graph, nodes), None, None
+        features = [name for table in graph.manifest.tables for name in table.features]
+        if unknown := [name for name in model.categories if name not in features]:
+            raise InputError(
+                f"model.categories has {unknown[0]!r}, which is no feature. List it in the data too."
+            )
+        nodes, fit = (
+            task.training_nodes(graph, splits.train),
+            partial(Encoder.fit, categories=model.categories),
+        )
+        encoder, edges, graphs = fit(graph, nodes), None, None
         # A row for each node of a collection would say nothing about a graph that training never saw.
-        if not model.reads_features or not (encoder.columns or graph.manifest.graphs):
+        if not model.reads_features or not (encoder.parts or graph.manifest.graphs):
             encoder = Encoder(columns=[], learned=(graph.num_nodes, model.embedding or model.hidden or 1))
         if (
             graph.relation.features
@@ -36,13 +46,13 @@ class Blueprint(BaseModel):
             and (model.reads_edge_features or isinstance(task, OnEdges))
         ):
             rows = splits.train if task.table(graph) is graph.edges else _edges_at(graph, nodes)
-            edges = Encoder.fit(graph.edges, rows)
+            edges = fit(graph.edges, rows)
         if (
             graph.manifest.graphs
             and graph.manifest.graphs.features
             and (isinstance(task, OnGraphs) or model.needs_whole_graphs)
         ):
-            graphs = Encoder.fit(
+            graphs = fit(
                 graph.graphs,
                 splits.train if isinstance(task, OnGraphs) else np.unique(graph.graphs.of_nodes[nodes]),
             )

@@ -1,13 +1,14 @@
 """From a graph's raw columns to a model's input rows. The model owns this encoding, and saves it."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from pydantic import BaseModel
 
@@ -22,6 +23,7 @@ _CHUNK_VALUES = 2**22
 _USABLE_SCALE = 0.01, 30.0  # of a vector's strongest dimension, as a root mean square
 _MAX_SPARSE_DENSITY = 0.08
 _MIN_SPARSE_WIDTH = 256
+_MAX_CATEGORIES = 1024
 
 
 class ColumnEncoding(BaseModel):
@@ -51,6 +53,10 @@ class ColumnEncoding(BaseModel):
             np.where(is_constant, 1, known.std(axis=0)).tolist(),
         )
         return encoding
+
+    @property
+    def size(self) -> int:
+        return (self.width or 1) + bool(self.missing)
 
     def encode(self, table: Columns, rows: np.ndarray) -> np.ndarray:
         values = self._read(table, rows)
@@ -85,28 +91,69 @@ class ColumnEncoding(BaseModel):
         return values.cast(pa.float64(), safe=False).to_numpy()[:, None]
 
 
+class CategoryEncoding(BaseModel):
+    """A flag for each value that the training rows hold. Any other value sets none."""
+
+    name: str
+    values: list[str]  # as text, so that 7 and "7" are the same code
+
+    @classmethod
+    def fit(cls, table: Columns, name: str, rows: np.ndarray) -> Self:
+        (encoding := cls(name=name, values=[])).check(table)
+        encoding.values = sorted(pc.unique(encoding._read(table, rows)).drop_null().to_pylist())
+        if not 1 <= len(encoding.values) <= _MAX_CATEGORIES:
+            raise InputError(
+                f"The feature {name!r} has {len(encoding.values):,} distinct values in the training rows, "
+                f"but a category needs from 1 to {_MAX_CATEGORIES:,}. Take it out of model.categories."
+            )
+        return encoding
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    def encode(self, table: Columns, rows: np.ndarray) -> np.ndarray:
+        places = pc.index_in(self._read(table, rows), pa.array(self.values)).fill_null(-1)
+        return np.equal.outer(places.to_numpy(), np.arange(self.size))
+
+    def check(self, table: Columns) -> None:
+        if pa.types.is_nested(kind := table.column_type(self.name)):
+            raise InputError(f"The feature {self.name!r} has the type {kind}. A category is a code or text.")
+
+    def _read(self, table: Columns, rows: np.ndarray) -> pa.ChunkedArray:
+        return table.column(self.name).take(rows).cast(pa.string())
+
+
 class Encoder(BaseModel):
-    """With no columns, a row is a constant 1, or else the network learns it."""
+    """With no features, a row is a constant 1, or else the network learns it."""
 
     columns: list[ColumnEncoding]
+    categories: list[CategoryEncoding] = []
     learned: tuple[int, int] | None = None  # the shape of the network's own table
 
     @classmethod
-    def fit(cls, table: Columns, rows: np.ndarray) -> Self:
+    def fit(cls, table: Columns, rows: np.ndarray, categories: Sequence[str] = ()) -> Self:
         """Learn the encoding of the graph's feature columns from the training rows alone."""
-        return cls(columns=[ColumnEncoding.fit(table, name, rows) for name in table.table.features])
+        names = table.table.features
+        return cls(
+            columns=[ColumnEncoding.fit(table, name, rows) for name in names if name not in categories],
+            categories=[CategoryEncoding.fit(table, name, rows) for name in names if name in categories],
+        )
+
+    @property
+    def parts(self) -> list[ColumnEncoding | CategoryEncoding]:
+        return [*self.columns, *self.categories]
 
     @property
     def width(self) -> int:
-        widths = [(column.width or 1) + bool(column.missing) for column in self.columns]
-        return self.learned[1] if self.learned else sum(widths) or 1
+        return self.learned[1] if self.learned else sum(part.size for part in self.parts) or 1
 
     def encode(self, table: Columns, *, may_be_sparse: bool = True) -> Rows:
         """Return every input row, mapped from the working copy. The memory is read-only."""
-        if not self.columns:
+        if not self.parts:
             return torch.ones(table.count, 0 if self.learned else 1)
-        for column in self.columns:
-            column.check(table)
+        for part in self.parts:
+            part.check(table)
         dense = self._dense(table)
         if not may_be_sparse or self.width < _MIN_SPARSE_WIDTH or _density(dense) > _MAX_SPARSE_DENSITY:
             return shared(dense)
@@ -115,7 +162,7 @@ class Encoder(BaseModel):
         return SparseRows.from_csr(offsets, columns, values, self.width)
 
     def _dense(self, table: Columns) -> np.ndarray:
-        if len(self.columns) == 1 and self.columns[0].mean is None:
+        if len(self.parts) == len(self.columns) == 1 and self.columns[0].mean is None:
             return table.matrix(self.columns[0].name)
 
         def build(path: Path) -> None:
@@ -123,7 +170,7 @@ class Encoder(BaseModel):
                 for chunk in _chunks(table.count, self.width):
                     rows = np.arange(chunk.start, chunk.stop)
                     values.reshape(-1, self.width)[chunk] = np.hstack(
-                        [c.encode(table, rows) for c in self.columns]
+                        [c.encode(table, rows) for c in self.parts]
                     )
 
         return map_arrays(table.derive("encoded", self.model_dump_json(), build))[0].reshape(-1, self.width)

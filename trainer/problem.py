@@ -61,7 +61,7 @@ class Problem:
         graph, encoder = self.graph, self.blueprint.encoder
         notes = [
             f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges, "
-            f"{encoder.width if encoder.columns else 0:,} features, {self.blueprint.objective.summary}; "
+            f"{encoder.width if encoder.parts else 0:,} features, {self.blueprint.objective.summary}; "
             f"{train:,} train, {val:,} val, {test:,} test"
         ]
         for name in ("model", "sampler", "train"):

@@ -90,6 +90,15 @@ def test_numbers_are_standardised_and_imputed_from_training_rows_only():
     assert np.abs(x[:, 3]).max() < 1e-6
 
 
+def test_a_category_has_a_flag_for_each_value_of_the_training_rows():
+    nodes = {"table": pa.table({"id": range(5), "code": [7, 3, None, 7, 9]}), "features": ["code"]}
+    graph = imported({"nodes": nodes, "edges": pa.table({"src": [0], "dst": [1]})})
+    x = Encoder.fit(graph, np.arange(3), categories=["code"]).encode(graph)
+    assert x.tolist() == [[0, 1], [1, 0], [0, 0], [0, 1], [0, 0]]
+    with pytest.raises(gm.InputError, match="'label', which is no feature"):
+        train(communities(60), model={"categories": ["label"]})
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_vectors_on_a_wild_scale_still_train(scale):
     tables = communities()

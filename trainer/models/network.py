@@ -41,6 +41,8 @@ class Architecture(Section):
     """On the features."""
     embedding: Width | None = None
     """The width of the row that each node learns, if the nodes have no features. Default: `hidden`."""
+    categories: tuple[str, ...] = ()
+    """Feature columns of nodes, edges or graphs that hold codes or names, and not amounts."""
 
     in_dgl: ClassVar[bool] = False
     reads_edges: ClassVar[bool] = True
