@@ -70,8 +70,7 @@ class Links(_Groups):
         else:
             others = rng.integers(graph.num_nodes, size=shape)
         batch = self._around(graph, share.of(np.column_stack([src, dst, others])).ravel(), items, key, share)
-        cut = dst if graph.relation.directed else np.concatenate([src, dst])
-        return replace(without_pairs(batch, src, dst), cut=np.sort(cut))
+        return replace(without_pairs(batch, src, dst), cut=_cut_messages(graph, src, dst))
 
 
 class Walks(_Groups):
@@ -107,6 +106,15 @@ def without_pairs(batch: Batch, src: np.ndarray, dst: np.ndarray) -> Batch:
         return replace(block, offsets=torch.from_numpy(kept[0]), sources=torch.from_numpy(kept[1]))
 
     return batch.map_blocks(cut)
+
+
+def _cut_messages(graph: Graph, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
+    """Return, ascending, the destination of each of the graph's messages that `without_pairs` takes out."""
+    keys = np.unique([pair_keys(src, dst), pair_keys(dst, src)])
+    if graph.relation.directed or graph.relation.columns:  # or else there is just one each way
+        known = graph.topology.keys
+        keys = keys.repeat(np.searchsorted(known, keys, "right") - np.searchsorted(known, keys))
+    return keys >> 32
 
 
 def biased_walk(graph: Graph, roots: np.ndarray, length: int, p: float, q: float, key: int) -> np.ndarray:

@@ -25,7 +25,7 @@ _NAMES = {"feat": "features", "x": "features", "edge_attr": "features", "y": "la
 
 
 def from_dgl(graph: Any, out: str | Path | None = None) -> Graph:
-    """Import a DGL graph to the folder `out`, by default a new temporary one. A node's id is its number."""
+    """Import a DGL graph to the folder `out`, by default a new temporary one."""
     if not graph.is_homogeneous:
         raise InputError("The DGL graph has several types. Convert it with dgl.to_homogeneous first.")
     return _import(graph.num_nodes(), graph.edges(order="eid"), graph.ndata, graph.edata, out)
@@ -54,16 +54,26 @@ def to_dgl(graph: Graph) -> Any:
 
 def _tensors(rows: Columns) -> dict[str, Tensor]:
     columns = {name: _tensor(rows.column(name)) for name in rows.table.columns}
-    if features := [part for name in rows.table.features if (part := columns.pop(name)) is not None]:
-        columns["feat"] = torch.column_stack(features).float()
+    if features := [_feature(rows, name) for name in rows.table.features]:
+        columns = {name: values for name, values in columns.items() if name not in rows.table.features}
+        columns["feat"] = torch.column_stack(features)
     if "label" in columns and columns["label"] is None and not is_list(rows.column_type("label")):
         labels = rows.column("label")
-        numbers = pc.index_in(labels, pc.unique(labels).drop_null().sort()).cast(pa.int64())
-        columns["label"] = _tensor(numbers.fill_null(-100))  # which torch's losses ignore
+        if not pa.types.is_integer(labels.type):
+            labels = pc.index_in(labels, pc.unique(labels).drop_null().sort())
+        columns["label"] = _tensor(labels.cast(pa.int64()).fill_null(-100))  # which torch's losses ignore
     if "split" in columns:
         parts = torch.from_numpy(split_numbers(rows.column("split"), "split"))
         columns |= {f"{name}_mask": parts == number for number, name in enumerate(SPLITS)}
     return {name: values for name, values in columns.items() if values is not None}
+
+
+def _feature(rows: Columns, name: str) -> Tensor:
+    column = rows.column(name)
+    values = _tensor(column.cast(pa.float32(), safe=False) if is_number(column.type) else column)
+    if values is None:
+        raise InputError(f"The feature {name!r} is not all numbers or vectors, so DGL cannot hold it.")
+    return values
 
 
 def _tensor(column: pa.ChunkedArray) -> Tensor | None:
@@ -87,12 +97,8 @@ def _import(
     out: str | Path | None,
 ) -> Graph:
     pairs = {name: end.cpu().long().numpy() for name, end in zip(("src", "dst"), edge_index, strict=True)}
-    nodes, edges = {"id": np.arange(count)} | _columns(node_data), pa.table(_columns(edge_data) | pairs)
-    split = np.full(count, None, object)
-    for name in SPLITS:
-        if (mask := node_data.get(f"{name}_mask")) is not None:
-            split[(mask if mask.dim() == 1 else mask[:, 0]).cpu().numpy() != 0] = name
-            nodes["split"] = pa.array(split, pa.string())
+    nodes = pa.table({"id": np.arange(count)} | _columns(node_data))
+    edges = pa.table(_columns(edge_data) | pairs)
     # Both libraries spell an undirected edge as two. Storing it once keeps link prediction honest.
     forward, backward = pair_keys(*pairs.values()), pair_keys(*reversed(pairs.values()))
     order, reverse = np.argsort(forward, kind="stable"), np.argsort(backward, kind="stable")
@@ -101,12 +107,14 @@ def _import(
         not attributes.num_columns or attributes.take(order).equals(attributes.take(reverse))
     )
     edges = edges.filter(pairs["src"] <= pairs["dst"]) if is_undirected else edges
-    data = {"nodes": pa.table(nodes), "edges": edges, "directed": not is_undirected}
+    for end in pairs:
+        edges = edges.drop_columns(end).append_column(end, nodes["id"].take(edges[end]))
+    data = {"nodes": nodes, "edges": edges, "directed": not is_undirected}
     return import_graph(data, out or tempfile.mkdtemp(prefix="graphmill-graph-"))
 
 
 def _columns(data: Mapping[str, Tensor]) -> dict[str, Any]:
-    columns = {}
+    columns: dict[str, Any] = {}
     for name, tensor in data.items():
         if name.removesuffix("_mask") in SPLITS:
             continue
@@ -118,4 +126,9 @@ def _columns(data: Mapping[str, Tensor]) -> dict[str, Any]:
         columns[name] = (
             pa.FixedSizeListArray.from_arrays(values.ravel(), width) if is_vector else values.ravel()
         )
+    if masks := {name: data[f"{name}_mask"].cpu().numpy() for name in SPLITS if f"{name}_mask" in data}:
+        chosen = [(mask if mask.ndim == 1 else mask[:, 0]) != 0 for mask in masks.values()]
+        # Held-out names come first, so a row in two masks never trains.
+        split = np.select(chosen[::-1], list(masks)[::-1], "")
+        columns["split"] = pa.array(split, mask=split == "")
     return columns

@@ -101,6 +101,7 @@ class Graph(Columns):
 
     def find(self, ids: Any) -> np.ndarray:
         """Return the node numbers of a sequence of the user's ids."""
+        ids = [ids] if np.isscalar(ids) else ids
         values = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else pa.array(ids)
         numbers = self._index.find(as_ids(values, "The list of nodes"))
         if (numbers < 0).any():

@@ -20,6 +20,7 @@ class Blueprint(BaseModel):
     task: AnyTask
     objective: AnyObjective
     architecture: AnyArchitecture
+    directed: bool
     encoder: Encoder
     edge_encoder: Encoder | None = None
     graph_encoder: Encoder | None = None
@@ -60,6 +61,7 @@ class Blueprint(BaseModel):
             task=task,
             objective=task.fit(graph, splits),
             architecture=model.fitted(graph, nodes),
+            directed=graph.relation.directed,
             encoder=encoder,
             edge_encoder=edges,
             graph_encoder=graphs,

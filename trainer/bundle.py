@@ -102,6 +102,11 @@ class Model:
             graph if isinstance(graph, Graph) else open_graph(graph or self.description.graph),
             self.description,
         )
+        if graph.relation.directed != plan.directed:
+            raise InputError(
+                f"The model learned on {'a directed' if plan.directed else 'an undirected'} graph, and "
+                f"{graph} is not one. Import it with directed: {str(plan.directed).lower()}."
+            )
         # Some nodes read only some features, so copying all of them to the GPU would not pay.
         gpu = GpuUse(graph_bytes=None if query.nodes is None else 0) if self._can_use_gpu() else None
         team = team or Team(gpu=gpu)
@@ -135,8 +140,8 @@ class Model:
     def _can_use_gpu(self) -> bool:
         return bool(devices.gpu_count()) and (self.description.architecture.engine != "dgl" or has_cuda())
 
-    def save(self, folder: Place) -> None:
-        weights = safetensors.torch.save(self.network.state_dict())
+    def save(self, folder: str | Place) -> None:
+        folder, weights = locate(folder), safetensors.torch.save(self.network.state_dict())
         with atomic(folder / "weights.safetensors") as draft:
             draft.write_bytes(weights)
         description = self.description.model_copy(update={"checksum": xxhash.xxh3_128_hexdigest(weights)})

@@ -86,7 +86,7 @@ class ColumnEncoding(BaseModel):
             raise InputError(
                 f"The feature {self.name!r} holds {values.type} values, such as "
                 f"{examples(values.drop_null()[:2].to_pylist())}. Use numbers such as 1200.5, "
-                "booleans, or vectors such as [1, 2]."
+                "booleans, or vectors such as [1, 2], or list it in model.categories."
             )
         return values.cast(pa.float64(), safe=False).to_numpy()[:, None]
 

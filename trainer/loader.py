@@ -20,12 +20,13 @@ from graphmill.trainer import ops
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inputs import Inputs
 from graphmill.trainer.tasks import AnyTask, Objective, OnNodes, Splits
+from graphmill.trainer.tasks.splits import parts_of
 
 
 class Loader:
     """Each pass is the next epoch: shuffled and sampled afresh, and repeatable from `seed`.
 
-    The seeds are the nodes of `split`, or the given ids, or every node if the graph has no labels.
+    The seeds are the nodes of `split`, or the given ids. With no labels and no splits, all nodes train.
     Features are encoded, and classes numbered, from the training rows, as `train` does it.
     """
 
@@ -51,6 +52,8 @@ class Loader:
         if split not in Splits._fields:
             raise InputError(f"There is no split {split!r}. {suggest(split, Splits._fields)}")
         self.seeds = getattr(self._splits, split) if seeds is None else graph.find(seeds)
+        if not len(self.seeds) and seeds is None:
+            raise InputError(f"No node is in the split {split!r}. Name the label and split in `task`.")
         if split == "train":
             self.graph = self._task.training_graph(graph, sampler)
         self.sampler = sampler.resolved(self.graph, self.seeds, sampler.fixed_layers or DEFAULT_LAYERS)
@@ -79,7 +82,10 @@ class Loader:
     def _splits(self) -> Splits:
         if self._is_labelled:
             return self._task.splits(self.graph)
-        return Splits(*[np.arange(self.graph.num_nodes)] * 3)
+        if "split" in self.graph.node_type.columns:
+            return Splits.of(parts_of(self.graph, self.graph, "split"), np.ones(self.graph.num_nodes, bool))
+        every = np.arange(self.graph.num_nodes)
+        return Splits(every, every[:0], every[:0])
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -144,7 +150,10 @@ class LoadedBatch:
 
     def to_dgl(self) -> list[Any]:
         """Return a DGL block for each layer, with node numbers under `dgl.NID`, `feat` and `label`."""
-        blocks, nodes = Inputs(self.x, self.blocks).to_dgl(), self.input_nodes
+        nodes, has_features = self.input_nodes, bool(self._loader.graph.node_type.features)
+        blocks = Inputs(
+            self.x if has_features else nodes.new_empty(len(nodes), 0).float(), self.blocks
+        ).to_dgl()
         for block in blocks:
             block.srcdata["_ID"] = nodes[: block.num_src_nodes()]
             block.dstdata["_ID"] = nodes[: block.num_dst_nodes()]

@@ -38,6 +38,10 @@ class Problem:
                 f"train.precision is {recipe.train.precision}, which needs a plain native GraphSAGE or GAT, "
                 "node features, and unweighted node labels. Use float32."
             )
+        if recipe.sampler.inductive and recipe.model.needs_whole_graphs:
+            raise InputError(
+                "This model pools over every node, so sampler.inductive could not hide any. Turn it off."
+            )
         if recipe.sampler.inductive and blueprint.encoder.learned:
             raise InputError(
                 "The nodes have no features, so those that sampler.inductive hides would learn no rows. "

@@ -1,6 +1,5 @@
-# GraphSAGE on Cora. With 140 labels, regularisation matters most.
+# GraphSAGE on Cora, with the GCN-style aggregator that its published score used.
 data: {nodes: data/cora/nodes.parquet, edges: data/cora/edges.parquet}
 task: {type: node_classification}
-sampler: {type: full}
-model: {type: sage, layers: 3, dropout: 0.7, input_dropout: 0.8}
+model: {type: sage, aggregator: gcn, hidden: 64, dropout: 0.8, input_dropout: 0.8}
 train: {lr: 0.01, weight_decay: 0.005, patience: 100}

@@ -1,6 +1,7 @@
 import sys
 
 import dense
+import pyarrow as pa
 import pytest
 import torch
 from graphs import communities, edge_list, imported
@@ -57,3 +58,16 @@ def test_a_batch_feeds_pyg_layers(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_geometric", None)
     with pytest.raises(gm.InputError, match="PyG is not installed"):
         batch.to_pyg()
+
+
+def test_ids_edge_masks_and_gaps_survive_the_round_trip(dgl):
+    nodes = pa.table({"id": [2, 0, 7], "age": [30, None, 50], "label": [1500, None, 20]})
+    edges = pa.table({"src": [2, 2], "dst": [0, 7], "split": ["train", "test"]})
+    graph = imported({"nodes": {"table": nodes, "features": ["age"]}, "edges": edges})
+    theirs = graph.to_dgl()
+    assert theirs.ndata["label"].tolist() == [1500, -100, 20]
+    assert theirs.ndata["feat"].nan_to_num(-1).tolist() == [[30], [-1], [50]]
+    del theirs.ndata["feat"]
+    back = gm.from_dgl(theirs, "back")
+    assert edge_list(back) == edge_list(graph)
+    assert back.edges.column("split").to_pylist() == ["train", "test"]

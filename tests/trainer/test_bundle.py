@@ -65,3 +65,9 @@ def test_what_cannot_be_scored_is_named_and_nothing_is_written():
         file.write(b"!")
     with pytest.raises(gm.InputError, match=r"weights\.safetensors is damaged"):
         gm.load_model(result.model)
+
+
+def test_a_graph_whose_messages_flow_otherwise_is_refused():
+    gm.load_model(train(communities(), train={"epochs": 1}).model).save("moved")
+    with pytest.raises(gm.InputError, match=r"an undirected graph.*directed: false"):
+        gm.load_model("moved").predict(imported(communities(), directed=True), nodes="n3")
