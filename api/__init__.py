@@ -10,10 +10,13 @@ if TYPE_CHECKING:
     from graphmill import samplers
     from graphmill.common.dgl_import import import_dgl
     from graphmill.common.errors import GraphmillError, InputError
+    from graphmill.deploy.client import Client
     from graphmill.deploy.importing import import_graph
     from graphmill.deploy.job import Job
+    from graphmill.deploy.schedules import Scheduler
     from graphmill.deploy.scoring import score
     from graphmill.deploy.training import Result, load_model, resume, train
+    from graphmill.storage.append import append
     from graphmill.storage.conversions import from_dgl, from_pyg
     from graphmill.storage.graph import Graph, open_graph
     from graphmill.trainer import ops
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from graphmill.trainer.loader import Loader
 
 __all__ = [
+    "Client",
     "Graph",
     "GraphmillError",
     "InputError",
@@ -28,6 +32,8 @@ __all__ = [
     "Loader",
     "Model",
     "Result",
+    "Scheduler",
+    "append",
     "from_dgl",
     "from_pyg",
     "import_dgl",
@@ -44,6 +50,9 @@ __all__ = [
 _PACKAGES = {"ops": "trainer.ops", "samplers": "samplers"}
 _HOMES = {
     "common.errors": ["GraphmillError", "InputError"],
+    "deploy.client": ["Client"],
+    "deploy.schedules": ["Scheduler"],
+    "storage.append": ["append"],
     "deploy.importing": ["import_graph"],
     "deploy.job": ["Job"],
     "deploy.scoring": ["score"],

@@ -1,6 +1,5 @@
 """The command line. Commands import what they need, so that --help answers at once."""
 
-import json
 import os
 import resource
 import signal
@@ -14,6 +13,8 @@ from typer import Argument, Option
 
 import graphmill as gm
 from graphmill.common.errors import GraphmillError, InputError
+from graphmill.options import AsJson, JobFile, Overrides, WorkspacePath, show
+from graphmill.service_cli import service
 
 app = typer.Typer(
     help="Train graph neural networks from node and edge tables.",
@@ -22,18 +23,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-runs = typer.Typer(help="List, inspect and resume runs.", no_args_is_help=True)
-app.add_typer(runs, name="runs")
+app.add_typer(service)
 
-AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
-WorkspacePath = Annotated[
-    str | None,
-    Option(
-        "--workspace",
-        help="A folder or s3:// URL. Default: $GRAPHMILL_WORKSPACE, else ./graphmill-workspace.",
-    ),
-]
-ModelName = Annotated[str, Argument(help="A bundle's folder, or a job's name.")]
+ModelName = Annotated[str, Argument(help="A bundle's folder, NAME (its promoted version) or NAME@VERSION.")]
 GraphToScore = Annotated[
     str | None, Option("--graph", help="Default: the graph that the model was trained on.")
 ]
@@ -90,6 +82,26 @@ def import_(
 
 
 @app.command()
+def append(
+    graph: str,
+    nodes: Annotated[
+        str | None, Option(help="New nodes, or new values for some columns of old ones.")
+    ] = None,
+    edges: Annotated[str | None, Option(help="New edges.")] = None,
+    delete_nodes: Annotated[str | None, Option(help="A table of ids. Their edges go too.")] = None,
+    delete_edges: Annotated[str | None, Option(help="A table of the two ends.")] = None,
+    unknown_nodes: Annotated[
+        str | None, Option(help="For an edge's unknown end: refuse, add or drop.")
+    ] = None,
+    workspace: WorkspacePath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a graph's next version from a change."""
+    deleted = {"delete_nodes": delete_nodes, "delete_edges": delete_edges}
+    show(gm.append(graph, nodes=nodes, edges=edges, unknown_nodes=unknown_nodes, **deleted).info(), as_json)
+
+
+@app.command()
 def info(
     graph: Annotated[str, Argument(help="A graph's folder, or FOLDER@VERSION.")],
     verify: Annotated[bool, Option(help="Check every partition against its checksum.")] = True,
@@ -105,8 +117,8 @@ def info(
 
 @app.command()
 def train(
-    job: Annotated[Path, Argument(help="A YAML job file.")],
-    overrides: Annotated[list[str] | None, Argument(help="Settings such as train.lr=0.01.")] = None,
+    job: JobFile,
+    overrides: Overrides = None,
     workspace: WorkspacePath = None,
     as_json: AsJson = False,
 ) -> None:
@@ -143,56 +155,12 @@ _add_scoring_command("predict", "Write the prediction and scores of every node, 
 _add_scoring_command("embed", "Write every node's embedding.")
 
 
-@runs.command("list")
-def list_runs(workspace: WorkspacePath = None, as_json: AsJson = False) -> None:
-    """List the workspace's runs, oldest first."""
-    from graphmill.deploy.workspace import Workspace
-
-    fields = {"run", "name", "status", "started", "metrics"}
-    records = [record.model_dump(mode="json", include=fields) for record in Workspace(workspace).records()]
-    lines = [f"{record['run']}  {record['status']:11}  {record['name']}" for record in records]
-    print(json.dumps(records) if as_json else "\n".join(lines))
-
-
-@runs.command("show")
-def show_run(run: str, workspace: WorkspacePath = None, as_json: AsJson = False) -> None:
-    """Print a run's record."""
-    from graphmill.deploy.workspace import Workspace
-
-    show(Workspace(workspace).run(run).read().model_dump(mode="json"), as_json)
-
-
-@runs.command()
-def resume(
-    run: str,
-    overrides: Annotated[list[str] | None, Argument(help="Such as resources.workers=2.")] = None,
-    workspace: WorkspacePath = None,
-    as_json: AsJson = False,
-) -> None:
-    """Carry on a run from its last checkpoint."""
-    show(asdict(gm.resume(run, overrides or (), workspace=workspace)), as_json)
-
-
 @app.command()
 def demo(folder: Annotated[Path, Argument()] = Path("demo"), as_json: AsJson = False) -> None:
     """Write example tables, of fraud rings among accounts, and a job for them."""
     from graphmill.demo import write_demo
 
     show({"job": str(write_demo(folder))}, as_json)
-
-
-def show(document: dict[str, Any], as_json: bool) -> None:
-    import yaml
-
-    if as_json:
-        print(json.dumps(document))
-        return
-    brief = {key: value for key, value in document.items() if key != "epochs"}
-    rounded = json.loads(json.dumps(brief), parse_float=lambda text: float(f"{float(text):.4g}"))
-    print(
-        yaml.safe_dump(rounded, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120),
-        end="",
-    )
 
 
 def main() -> None:

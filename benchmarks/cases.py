@@ -119,4 +119,10 @@ CASES = {
     "saint_step": subgraph_step_case("saint_walk"),
     "cluster_step": subgraph_step_case("cluster"),
     "scaling": scaling_case(),
+    "append": Case(
+        {"Import, to append to": Graphmill.import_tables, "Append 1 %": Graphmill.append},
+        [],
+        speedup={},
+        versus={"Append 1 %": ("Import, to append to", 10)},
+    ),
 }

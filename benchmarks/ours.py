@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from benchmarks import workload
+from benchmarks.growth import write_change
 from benchmarks.process import Measurement, run
 from benchmarks.synthetic import TINY, Shape, dataset, preload_tables
 
@@ -28,6 +29,7 @@ class Graphmill:
         self.cache = work / "graphmill" / "cache"
         self.graphs: dict[Shape, Path] = {}
         self.bundles: dict[str, str] = {}
+        self.imports: dict[Shape, Measurement] = {}
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         # Working copies are part of an import's cost. Kernels, compiled once per install, are not.
@@ -37,7 +39,15 @@ class Graphmill:
         """The whole process, working copy included. Must come before any case that needs the graph."""
         self._graph(TINY)  # compiles the kernels
         preload_tables(dataset(self.work, self.shape))
-        return self._import(self.shape)
+        return self.imports.get(self.shape) or self._import(self.shape)
+
+    def append(self) -> Measurement:
+        """The whole process. Must come after every other case, since it changes the graph."""
+        for shape in (TINY, self.shape):  # the first compiles the kernels
+            change = write_change(dataset(self.work, shape), shape, self.folder)
+            tables = ["--nodes", change["nodes"], "--edges", change["edges"]]
+            whole, _ = self._command("append", self._graph(shape), *tables)
+        return whole
 
     def sampling(self, sampler: str, work: str) -> Measurement:
         settings = json.dumps(workload.sampler(sampler, self.shape.nodes))
@@ -101,7 +111,7 @@ class Graphmill:
         tables = ["--nodes", data / "nodes.parquet", "--edges", data / "edges.parquet"]
         options = ["--clusters", 8] if shape == TINY else []  # too small to be clustered otherwise
         whole, _ = self._command("import", *tables, "--out", graph, *options)
-        self.graphs[shape] = graph
+        self.graphs[shape], self.imports[shape] = graph, whole
         return whole
 
     def _train(self, model: str, epochs: int) -> tuple[Measurement, Any]:

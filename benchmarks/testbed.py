@@ -121,7 +121,17 @@ class S3Server:
 class RayCluster:
     """A head with no CPUs for work. A driver runs beside it, with `environment`."""
 
-    def __init__(self, variables: dict[str, str], host: Host = Host(), **head: Any) -> None:
+    def __init__(
+        self,
+        variables: dict[str, str],
+        host: Host = Host(),
+        jobs_api: bool = False,
+        **head: Any,
+    ) -> None:
+        if jobs_api:
+            self.jobs_url = f"http://{host.address}:{(port := _free_port())}"
+            head |= {"include_dashboard": True, "dashboard_host": host.address, "dashboard_port": port}
+            variables = variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         self._variables, self._host, self._head = variables, host, head
         self._stack, self._started = ExitStack(), 0
         self.nodes: dict[Path, Service] = {}  # by cache folder
@@ -133,7 +143,7 @@ class RayCluster:
             self._stack = stack
             private = private_environment(self._folder)
             self._shared = {name: value for name, value in private.items() if not name.startswith("AWS_")}
-            self._shared |= self._variables
+            self._shared |= self._variables | {"RAY_worker_niceness": "0"}  # or a busy machine starves them
             self.address = f"{self._host.address}:{(port := _free_port())}"
             head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": str(self._folder)} | self._head
             self.driver_cache, self.head = self._start(self._host, head | {"gcs_server_port": port})

@@ -65,6 +65,11 @@ def write_text(path: Place, text: str, *, replace: bool = True) -> None:
         draft.write_text(text + "\n", encoding="utf-8")
 
 
+def in_order(folder: Place, pattern: str) -> list[Place]:
+    paths: list[Place] = [*folder.glob(pattern)]
+    return sorted(paths, key=str)
+
+
 def remove_folder(folder: Place) -> None:
     """Delete as much of it as can be: this is clean-up, which must not hide the fault that led to it."""
     if isinstance(folder, Path):

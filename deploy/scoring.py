@@ -38,20 +38,32 @@ def score(
         resources = Resources.model_validate(resources or {})
     loaded = Model.load(Workspace(workspace).find_model(model), allow_code)
     opened = open_graph(graph or loaded.description.graph)
-    memory = DEFAULT_MEMORY if memory is None else memory
     query = Query(pairs=str(locate(pairs)) if isinstance(pairs, str | Path) else pairs, top_k=top_k)
-    if not resources.address and (resources.most_workers or 1) == 1:
-        rows = loaded.write(kind, out, opened, memory, query)
-    else:
-        output = PartedOutput(locate(out))
-        with show_progress(progress) as listener, Session(resources.address, listener) as session:
-            grant = resources.grant("float32", session.call("nodes") if resources.address else None)
-            work = partial(_write_share, loaded, kind, opened, query, memory, output.draft)
-            with output:
-                parts = on_workers(session, resources, grant, work, [opened.manifest_path, output.marker])
-                output.publish(list(parts))
-        rows = sum(parts.values())
+    with show_progress(progress) as listener, Session(resources.address, listener) as session:
+        rows = write_scores(kind, loaded, opened, out, resources, session, query, memory)
     return {"out": str(out), "rows": rows, "graph": str(opened.path), "graph_version": opened.version}
+
+
+def write_scores(
+    kind: str,
+    model: Model,
+    graph: Graph,
+    out: str | Path,
+    resources: Resources,
+    session: Session,
+    query: Query = Query(),  # noqa: B008
+    memory: int | None = None,
+) -> int:
+    memory = DEFAULT_MEMORY if memory is None else memory
+    if not resources.address and (resources.most_workers or 1) == 1:
+        return model.write(kind, out, graph, memory, query)
+    output = PartedOutput(locate(out))
+    grant = resources.grant("float32", session.call("nodes") if resources.address else None)
+    work = partial(_write_share, model, kind, graph, query, memory, output.draft)
+    with output:
+        parts = on_workers(session, resources, grant, work, [graph.manifest_path, output.marker])
+        output.publish(list(parts))
+    return sum(parts.values())
 
 
 def _write_share(

@@ -1,20 +1,18 @@
-"""The folder or S3 prefix that holds imported graphs, and the records and models of runs."""
+"""The folder or S3 prefix that holds graphs, runs, the registry and schedules."""
 
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, Literal
 
 import xxhash
-from pydantic import BaseModel, Field
 
-from graphmill.common.errors import InputError, suggest
-from graphmill.common.files import Place, locate, write_text
+from graphmill.common.errors import InputError
+from graphmill.common.files import Place, locate
 from graphmill.common.threads import map_ahead
-from graphmill.deploy.lease import Lease, Taken
+from graphmill.deploy.registry import Registry, Version
+from graphmill.deploy.runs import Record, Run
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.storage.importer import source_digest
 from graphmill.storage.manifest import versions
@@ -23,54 +21,10 @@ from graphmill.storage.sources import Data
 _READS_IN_FLIGHT = 16
 
 
-class Record(BaseModel):
-    """The content of a run's run.json."""
-
-    format: int = 1
-    run: str
-    name: str
-    status: Literal["running", "finished", "failed", "interrupted"] = "running"
-    started: datetime = Field(default_factory=lambda: datetime.now(UTC))
-    graph: str
-    graph_version: int
-    job: dict[str, Any]  # with every default resolved
-    error: str | None = None
-    model: str | None = None
-    best_epoch: int | None = None
-    metrics: dict[str, dict[str, float]] = {}
-    epochs: list[dict[str, Any]] = []
-
-
-class Run:
-    def __init__(self, folder: Place) -> None:
-        self.folder, self.lease = folder, Lease(folder)
-        self.checkpoint, self.model = folder / "checkpoint.safetensors", folder / "model"
-        self.record, self.ray_log = folder / "run.json", folder / "ray.log"
-
-    def read(self) -> Record:
-        """Return the record. A run is running only while a process holds its lease."""
-        record = Record.model_validate_json(self.record.read_bytes())
-        if record.status == "running" and not self.lease.is_held():
-            record = Record.model_validate_json(self.record.read_bytes())  # it may just have ended
-            record.status = "interrupted" if record.status == "running" else record.status
-        return record
-
-    def write(self, record: Record) -> None:
-        self.lease.require()
-        write_text(self.record, record.model_dump_json(indent=1))
-
-    @contextmanager
-    def owned(self) -> Iterator[None]:
-        try:
-            with self.lease.held():
-                yield
-        except Taken:
-            raise InputError(f"The run {self.folder.name} is still running in another process.") from None
-
-
 class Workspace:
     def __init__(self, path: str | Place | None = None) -> None:
         self.path = locate(path or os.environ.get("GRAPHMILL_WORKSPACE") or "graphmill-workspace")
+        self.registry = Registry(self.path / "models")
 
     def graph_of(self, data: Data, importing: Callable[[Data, Place], Graph]) -> Graph:
         """Return the graph of these tables, which is imported only if they have changed."""
@@ -83,8 +37,8 @@ class Workspace:
             return graph
         return importing(data, root)
 
-    def new_run(self) -> Run:
-        return Run(self.path / "runs" / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}")
+    def new_run(self, name: str | None = None) -> Run:
+        return Run(self.path / "runs" / (name or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"))
 
     def run(self, name: str) -> Run:
         run = Run(self.path / "runs" / name)
@@ -98,11 +52,24 @@ class Workspace:
         return sorted(map_ahead(Run.read, runs, _READS_IN_FLIGHT), key=lambda record: record.started)
 
     def find_model(self, reference: str | Place) -> Place:
-        """Return the folder of a bundle, given that folder or the name of a job."""
+        """Return the folder of a bundle, given that folder, a name or `NAME@VERSION`."""
         if (locate(reference) / "model.json").is_file():
             return locate(reference)
-        newest = {record.name: record.run for record in self.records() if record.status == "finished"}
-        if str(reference) not in newest:
-            hint = suggest(str(reference), newest) if newest else "Train one, or name another workspace."
-            raise InputError(f"{reference} is neither a model's folder nor a name in {self.path}. {hint}")
-        return self.run(newest[str(reference)]).model
+        return self.bundle(self.registry.find(str(reference)))
+
+    def bundle(self, version: Version) -> Place:
+        if not ((folder := self.new_run(version.run).model) / "model.json").is_file():
+            raise InputError(f"{version} was deleted by `graphmill gc`. Promote a later version.")
+        return folder
+
+    def promote(self, reference: str) -> Version:
+        if "@" not in reference:
+            raise InputError(
+                f"Name the version to promote, as in {reference}@2. See `graphmill models list`."
+            )
+        self.bundle(version := self.registry.find(reference))
+        self.registry.of(version.name).promote(version.version, "by hand")
+        return version
+
+    def roll_back(self, name: str) -> Version:
+        return self.registry.known(name).roll_back(self.bundle)

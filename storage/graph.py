@@ -10,6 +10,7 @@ from graphmill.common.errors import InputError, examples
 from graphmill.common.files import Place, locate
 from graphmill.storage.collection import Graphs
 from graphmill.storage.columns import Columns, Edges
+from graphmill.storage.edits import as_edited
 from graphmill.storage.ids import IdIndex, as_ids
 from graphmill.storage.manifest import Manifest, manifest_path, versions
 from graphmill.storage.partitions import verified
@@ -29,10 +30,11 @@ class Graph(Columns):
         hidden: np.ndarray | None = None,
         hidden_edges: np.ndarray | None = None,
     ) -> None:
-        self.manifest = manifest = Manifest.read(path, version)
+        self._stored = Manifest.read(path, version)
+        self.manifest = manifest = as_edited(path.absolute(), self._stored)
         super().__init__(path.absolute(), version, manifest.node_types[0], "node")
-        if len(manifest.node_types) + len(manifest.relations) > 2 or manifest.parent is not None:
-            raise InputError(f"{self} has types or appended changes. Upgrade graphmill to open it.")
+        if len(manifest.node_types) + len(manifest.relations) > 2:
+            raise InputError(f"{self} has types. Upgrade graphmill to open it.")
         self.node_type, self.relation = manifest.node_types[0], manifest.relations[0]
         self.num_edges, self._hidden, self._hidden_edges = self.relation.count, hidden, hidden_edges
         self.topology = Topology(self.path, self.relation, self.num_nodes, hidden, hidden_edges)
@@ -125,12 +127,11 @@ class Graph(Columns):
 
     def verify(self) -> None:
         """Check every partition against its checksum."""
-        for table in self.manifest.tables:
-            for partition in table.partitions:
-                verified(self.path, partition, afresh=True)
+        for partition in self._stored.files:
+            verified(self.path, partition, afresh=True)
 
     def info(self) -> dict[str, Any]:
-        partitions = [partition for table in self.manifest.tables for partition in table.partitions]
+        partitions = self._stored.files
         return {
             "graph": str(self.path),
             "version": self.version,

@@ -41,7 +41,7 @@ def import_tables(data: Data, root: Place, mapper: Mapper = on_threads) -> Graph
     piece = min(data.memory, memory_limit() // _BUDGETS_IN_LIMIT) // _PIECES_IN_BUDGET
     nodes = NodeImport(data.nodes, PartitionWriter(root, folder / "nodes-0", mapper), piece)
     edges = EdgeImport(data, PartitionWriter(root, folder / "edges-0", mapper), piece)
-    with _all_or_nothing(folder):
+    with all_or_nothing(folder):
         ids = edges.read(nodes.read_ids())
         order = NodeOrder(edges.pending, len(ids), data)
         node_type, relation = nodes.write(ids, order), edges.write(order)
@@ -63,7 +63,7 @@ def source_digest(data: Data) -> str:
 
 
 @contextmanager
-def _all_or_nothing(folder: Place) -> Iterator[None]:
+def all_or_nothing(folder: Place) -> Iterator[None]:
     """Make a version's folder durable once it is filled, or remove it and the parents made for it."""
     chain = [folder, *folder.parents] if isinstance(folder, Path) else []  # S3 has no folders to make
     created = [path for path in chain if not path.exists()]

@@ -25,13 +25,21 @@ class Partition(BaseModel):
     footer_checksum: str  # lets a reader of only some columns check them
 
 
+class Edit(Partition):
+    """A file that an append wrote to change or delete rows of the partitions."""
+
+    columns: list[str] = []  # that an update sets
+    after: int = 0  # the number of edge partitions that a deletion applies to
+
+
 class StoredTable(BaseModel):
     count: int
     columns: dict[str, str]  # the user's columns, and their Arrow types
     features: list[str] = []
     time: str | None = None
     partitions: list[Partition]
-    deletions: list[Partition] = []
+    updates: list[Edit] = []
+    deletions: list[Edit] = []
 
 
 class NodeType(StoredTable):
@@ -82,6 +90,12 @@ class Manifest(BaseModel):
     def tables(self) -> list[StoredTable]:
         return [*self.node_types, *self.relations, *filter(None, [self.graphs])]
 
+    @property
+    def files(self) -> list[Partition]:
+        return [
+            file for table in self.tables for file in (*table.partitions, *table.updates, *table.deletions)
+        ]
+
     @classmethod
     def read(cls, root: Place, version: int) -> Self:
         path = manifest_path(root, version)
@@ -97,13 +111,22 @@ class Manifest(BaseModel):
 
     def commit(self, root: Place) -> int:
         """Publish this as the next version, by creating a file that must not exist yet."""
-        while True:
-            self.version = max(versions(root), default=0) + 1
-            try:
-                write_text(manifest_path(root, self.version), self.model_dump_json(indent=1), replace=False)
-            except FileExistsError:
-                continue
-            return self.version
+        while not self._create(root, max(versions(root), default=0) + 1):
+            pass
+        return self.version
+
+    def commit_after(self, root: Place, parent: int) -> bool:
+        """Publish this as a change to `parent`, unless that is no longer the newest version."""
+        self.parent = parent
+        return self._create(root, parent + 1)
+
+    def _create(self, root: Place, version: int) -> bool:
+        self.version = version
+        try:
+            write_text(manifest_path(root, version), self.model_dump_json(indent=1), replace=False)
+        except FileExistsError:
+            return False
+        return True
 
 
 def versions(root: Place) -> list[int]:

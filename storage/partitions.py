@@ -24,6 +24,13 @@ _DOWNLOADS = 8  # partitions at once: they wait for the network, and not for a c
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`, on threads or machines
 
 
+class EditedPartition(Partition):
+    """A stored partition, and what later appends did to it. This is never in a stored manifest."""
+
+    stored: Partition
+    apply: Callable[[Callable[[list[str]], pa.Table], list[str]], pa.Table]  # given a reader, and the columns
+
+
 def partitions_in_flight() -> int:
     """Return how many partitions to work on at once. The cap bounds memory on large machines."""
     return min(thread_count(), 4)
@@ -78,7 +85,9 @@ def read_partitions(root: Place, partitions: Sequence[Partition], columns: list[
     From S3, edges are fetched whole and cached, as CSC takes two passes. Other columns are fetched alone.
     """
 
-    def read(partition: Partition) -> pa.Table:
+    def read(partition: Partition, columns: list[str] = columns) -> pa.Table:
+        if isinstance(partition, EditedPartition):
+            return partition.apply(partial(read, partition.stored), columns)
         with opened(root, partition, whole=SRC in columns) as file:
             return file.read(columns, use_threads=False)
 
@@ -87,6 +96,7 @@ def read_partitions(root: Place, partitions: Sequence[Partition], columns: list[
 
 @contextmanager
 def opened(root: Place, partition: Partition, *, whole: bool = False) -> Iterator[pq.ParquetFile]:
+    partition = partition.stored if isinstance(partition, EditedPartition) else partition
     path = root / partition.path
     if isinstance(path, S3Path) and not whole:
         with _blaming(path, OSError, pa.ArrowInvalid):

@@ -33,6 +33,7 @@ class Outcome:
     weights: dict[str, np.ndarray]
     position: Position
     metrics: dict[str, dict[str, float]]
+    errors: dict[str, Any]  # on the test rows, or else the validation rows
 
 
 def fit(problem: Problem, team: Team, checkpoint: Place) -> Outcome:
@@ -68,6 +69,10 @@ class _Training:
 
         torch.default_generator.manual_seed(derive(settings.seed, "weights"))  # alike on every worker
         self.network = problem.blueprint.build()
+        if problem.start:
+            self.network.load_state_dict(
+                {name: torch.from_numpy(value) for name, value in problem.start.items()}
+            )
         if self.network.table is not None:
             self.network.table.name_rows(problem.graph)
         adam = Adam(self.network.to(site.device), team, settings.lr, settings.weight_decay or 0)
@@ -86,7 +91,7 @@ class _Training:
             self.close_epoch(position.current, validation)
         self.network.load_state_dict(self.state.best)
         weights = {name: value.cpu().numpy() for name, value in self.state.best.items()}
-        return Outcome(weights, position, self.final_metrics())
+        return Outcome(weights, position, *self.final_metrics())
 
     def train_epoch(self, epoch: Epoch) -> None:
         key = derive(self.settings.seed, "epoch", epoch.epoch)
@@ -152,20 +157,20 @@ class _Training:
     def out_of_patience(self) -> bool:
         return len(self.state.position.finished) - self.state.position.best_epoch >= self.patience
 
-    def final_metrics(self) -> dict[str, dict[str, float]]:
+    def final_metrics(self) -> tuple[dict[str, dict[str, float]], dict[str, Any]]:
         """Score validation and test rows exactly, in one pass, since their neighbourhoods overlap."""
         splits = {"val": self.problem.splits.val, "test": self.problem.splits.test}
         items = np.sort(np.concatenate(list(splits.values())))
         if not len(items):
-            return {}
+            return {}, {}
         self.team.note(f"Scoring the model of epoch {self.state.position.best_epoch}")
         release_buffers()
         outcomes = Evaluation(self.problem, items, self.team, self.site).outcomes(self.network, self.targets)
-        return {
-            name: self.objective.metrics(outcomes[np.searchsorted(items, rows)])
-            for name, rows in splits.items()
-            if len(rows)
+        by_split = {
+            name: outcomes[np.searchsorted(items, rows)] for name, rows in splits.items() if len(rows)
         }
+        metrics = {name: self.objective.metrics(theirs) for name, theirs in by_split.items()}
+        return metrics, self.objective.errors([*by_split.values()][-1])
 
     def report_step(self, epoch: Epoch) -> None:
         seeds = len(self.problem.splits.train) * epoch.steps / self.steps_per_epoch

@@ -24,6 +24,7 @@ class Problem:
     recipe: Recipe
     splits: Splits
     blueprint: Blueprint
+    start: dict[str, np.ndarray] | None = None  # weights to begin with
 
     @classmethod
     def prepare(cls, graph: Graph, recipe: Recipe) -> "Problem":

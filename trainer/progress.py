@@ -15,7 +15,9 @@ _SECONDS_BETWEEN_STEP_LINES = 30
 
 
 @contextmanager
-def show_progress(enabled: bool = True) -> Iterator[Callable[[Event], None]]:
+def show_progress(
+    enabled: bool = True, log: Callable[[str], None] = lambda line: None
+) -> Iterator[Callable[[Event], None]]:
     console = Console(stderr=True, quiet=not enabled, markup=False, highlight=False, soft_wrap=True)
     columns = TextColumn("{task.description}"), BarColumn(), TextColumn("at most"), TimeRemainingColumn()
     live = enabled and (console.is_terminal or console.is_jupyter)
@@ -27,6 +29,7 @@ def show_progress(enabled: bool = True) -> Iterator[Callable[[Event], None]]:
             nonlocal last_line
             if time.monotonic() - last_line >= after:
                 console.print(text)
+                log(text)
                 last_line = time.monotonic()
 
         def listen(event: Event) -> None:

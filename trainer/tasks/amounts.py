@@ -13,6 +13,8 @@ from graphmill.storage.vectors import is_number
 from graphmill.trainer.tasks.metrics import regression_metrics
 from graphmill.trainer.tasks.objective import Objective
 
+_SHOWN_RESIDUALS = 500
+
 
 class Amounts(Objective):
     kind: Literal["amounts"] = "amounts"
@@ -48,6 +50,10 @@ class Amounts(Objective):
     def metrics(self, outcomes: np.ndarray) -> dict[str, float]:
         loss, truth, guess = outcomes.T
         return regression_metrics(truth, guess) | super().metrics(loss)
+
+    def errors(self, outcomes: np.ndarray) -> dict[str, Any]:
+        _, truth, guess = outcomes[:: 1 + len(outcomes) // _SHOWN_RESIDUALS].T
+        return {"residuals": np.column_stack([truth, guess - truth]).tolist()}
 
     def columns(self, out: Tensor) -> dict[str, Any]:
         return {"prediction": self._restored(out).cpu().numpy()}

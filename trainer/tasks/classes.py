@@ -17,6 +17,7 @@ from graphmill.trainer.tasks.metrics import class_metrics, label_set_metrics, ra
 from graphmill.trainer.tasks.objective import Objective
 
 MAX_CLASSES = 10_000
+_SHOWN_CLASSES = 30
 UNKNOWN = -100  # the target of a missing or unseen label, which torch's losses ignore
 
 ClassWeights = Literal["balanced"] | dict[Any, PositiveFloat] | None
@@ -95,6 +96,15 @@ class Classes(_Classed):
         if self.outputs == 2:
             metrics |= ranking_metrics(truth == 1, margin)
         return metrics | {"loss": float(loss.sum(dtype=np.float64) / max(1, (truth < self.outputs).sum()))}
+
+    def errors(self, outcomes: np.ndarray) -> dict[str, Any]:
+        """The confusion matrix of the commonest classes."""
+        truth, guess = outcomes[outcomes[:, 0] != UNKNOWN, :2].astype(np.int64).T
+        shown = np.sort(
+            np.argsort(-np.bincount(truth, minlength=self.outputs), kind="stable")[:_SHOWN_CLASSES]
+        )
+        counts = [np.bincount(guess[truth == row], minlength=self.outputs)[shown].tolist() for row in shown]
+        return {"classes": [str(self.values[number]) for number in shown], "confusion": counts}
 
     def columns(self, out: Tensor) -> dict[str, Any]:
         return {

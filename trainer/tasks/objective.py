@@ -45,6 +45,10 @@ class Objective(BaseModel):
     def metrics(self, outcomes: np.ndarray) -> dict[str, float]:
         return {"loss": float(outcomes.mean())}
 
+    def errors(self, outcomes: np.ndarray) -> dict[str, Any]:
+        """Return, as a little plain data, what a report can show of where the model goes wrong."""
+        return {}
+
     def columns(self, out: Tensor) -> dict[str, Any]:
         """Return the prediction, in the label's own values, and the scores."""
         return embedding_column(out)

@@ -1,0 +1,96 @@
+"""Freeing what no kept run, model or graph version needs."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from graphmill.common.files import Place, remove_folder
+from graphmill.deploy.workspace import Workspace
+from graphmill.storage.graph import open_graph
+from graphmill.storage.manifest import Manifest, manifest_path, versions
+
+
+def collect_garbage(
+    graphs: Iterable[str | Place] = (),
+    *,
+    workspace: str | Place | None = None,
+    keep: int = 5,
+    hours: float = 24,
+    dry_run: bool = False,
+) -> dict[str, Any]:
+    """Clean the workspace, and any other graphs that are named. Nothing younger than `hours` is touched.
+
+    Each name keeps its last `keep` runs, and those of the promoted version and of the `keep` before it.
+    Each graph keeps its last `keep` versions, and those of kept runs.
+    """
+    home, before = Workspace(workspace), time.time() - 3600 * hours
+    roots = {manifest.parent.parent for manifest in home.path.glob("graphs/*/versions/*.json")}
+    roots |= {open_graph(graph).path for graph in graphs}
+    by_name, in_use = defaultdict(list), defaultdict(set)
+    for record in home.records():
+        by_name[record.name].append(record)
+    runs = []
+    for name, records in by_name.items():
+        lineage = home.registry.of(name)
+        registered = lineage.versions()
+        standing = {registered[number - 1].run for number in lineage.standing()[-keep - 1 :]}
+        finished = [record.run for record in records if record.status == "finished"]
+        for record in records:
+            is_recent = record.run in finished[-keep:] or record in records[-keep:]
+            is_young = (record.ended or record.started).timestamp() > before
+            if record.run in standing or is_recent or is_young or record.status in ("pending", "running"):
+                in_use[record.graph].add(record.graph_version)
+                if record.started_from and record.status != "finished":  # it resumes from that model too
+                    standing.add(registered[record.started_from - 1].run)
+            else:
+                runs.append(record)
+        for record in [record for record in runs if record.run in standing]:
+            runs.remove(record)
+            in_use[record.graph].add(record.graph_version)
+
+    folders = [home.run(record.run).folder for record in runs]
+    manifests, unlisted = list[Place](), list[Place]()
+    for root in sorted(roots, key=str):
+        old, files = _unneeded(root, in_use[str(root)], keep, before)
+        manifests, unlisted = manifests + old, unlisted + files
+    files = [*manifests, *unlisted, *(path for folder in folders for path in _files(folder))]
+    freed = {"runs": [record.run for record in runs], "versions": len(manifests), "files": len(files)}
+    freed["bytes"] = sum(_size_and_time(path)[0] for path in files)
+    if not dry_run:
+        for folder in folders:
+            (folder / "run.json").unlink(missing_ok=True)  # first, so that no half of a run is listed
+            remove_folder(folder)
+        for path in [*manifests, *unlisted]:
+            path.unlink(missing_ok=True)
+    return freed
+
+
+def _unneeded(
+    root: Place, in_use: set[int | None], keep: int, before: float
+) -> tuple[list[Place], list[Place]]:
+    """Return the manifests to delete, and the files that no other lists.
+
+    A file that an import or an append has yet to commit is spared by its age alone.
+    """
+    files, numbers = _files(root / "data"), versions(root)  # in this order, so that none is listed unseen
+    old, listed = [], set()
+    for number, successor in zip(numbers, [*numbers[1:], None], strict=True):
+        # A reader may have opened it at any time until its successor came.
+        is_young = successor is None or _size_and_time(manifest_path(root, successor))[1] > before
+        if is_young or number in in_use or number in numbers[-keep:]:
+            listed |= {str(root / partition.path) for partition in Manifest.read(root, number).files}
+        else:
+            old.append(manifest_path(root, number))
+    return old, [path for path in files if str(path) not in listed and _size_and_time(path)[1] <= before]
+
+
+def _files(folder: Place) -> list[Place]:
+    return [path for path in folder.glob("**/*") if path.is_file()]
+
+
+def _size_and_time(path: Place) -> tuple[int, float]:
+    if isinstance(path, Path):
+        return path.stat().st_size, path.stat().st_mtime
+    return path.status().size, path.status().modified.timestamp()

@@ -1,0 +1,163 @@
+"""The versions of each model's name, and which of them is promoted.
+
+Both are logs of numbered files, each of which is created once. So every change is atomic, in S3 too.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from graphmill.common.errors import InputError, suggest
+from graphmill.common.files import Place, in_order, write_text
+from graphmill.common.threads import map_ahead
+
+NAME = r"^\w[\w.-]{0,99}$"
+_READS_IN_FLIGHT = 16
+
+Entry = TypeVar("Entry", bound=BaseModel)
+
+
+class Version(BaseModel):
+    name: str
+    version: int = 0
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    run: str  # which holds the bundle, the job and the libraries' versions
+    graph: str
+    graph_version: int
+    started_from: int | None = None  # the version whose weights it began with
+    metrics: dict[str, dict[str, float]]
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+class Change(BaseModel):
+    action: Literal["promote", "rollback"]
+    version: int  # the one that is promoted afterwards
+    reason: str
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class _Log(Generic[Entry]):
+    def __init__(self, folder: Place, kind: type[Entry]) -> None:
+        self._folder, self._kind = folder, kind
+
+    def read(self) -> list[Entry]:
+        paths = in_order(self._folder, "[0-9]*.json")
+        contents = map_ahead(lambda path: path.read_bytes(), paths, _READS_IN_FLIGHT * (len(paths) > 2))
+        return list(map(self._kind.model_validate_json, contents))
+
+    def add(self, entry: Entry, after: list[Entry]) -> bool:
+        """Add an entry, unless the log has grown since `after` was read."""
+        try:
+            write_text(
+                self._folder / f"{len(after) + 1:08}.json", entry.model_dump_json(indent=1), replace=False
+            )
+        except FileExistsError:
+            return False
+        return True
+
+
+class Lineage:
+    """All that is registered under one name."""
+
+    def __init__(self, folder: Place) -> None:
+        self.name = folder.name
+        self._versions, self._changes = _Log(folder / "versions", Version), _Log(folder / "changes", Change)
+
+    def versions(self) -> list[Version]:
+        return self._versions.read()
+
+    def changes(self) -> list[Change]:
+        return self._changes.read()
+
+    def version(self, number: int) -> Version:
+        if not 1 <= number <= len(versions := self.versions()):
+            raise InputError(f"{self.name} has no version {number}. Its newest is {len(versions)}.")
+        return versions[number - 1]
+
+    def promoted(self, changes: list[Change] | None = None) -> Version | None:
+        changes = self.changes() if changes is None else changes
+        return self.version(changes[-1].version) if changes else None
+
+    def register(self, version: Version) -> Version:
+        """Give a run's model the next number, or return the one that it already has."""
+        while True:
+            versions = self.versions()
+            if known := [each for each in versions if each.run == version.run]:
+                return known[0]
+            version.version = len(versions) + 1
+            if self._versions.add(version, versions):
+                return version
+
+    def promote(self, number: int, reason: str, after: list[Change] | None = None) -> bool:
+        """With `after`, promote only if nothing has changed since those were read."""
+        change = Change(action="promote", version=self.version(number).version, reason=reason)
+        while True:
+            changes = self.changes() if after is None else after
+            if (changes and changes[-1].version == number) or self._changes.add(change, changes):
+                return True
+            if after is not None:
+                return False
+
+    def standing(self, changes: list[Change] | None = None) -> list[int]:
+        """Return the versions whose promotions have not been undone, oldest first."""
+        versions: list[int] = []
+        for change in self.changes() if changes is None else changes:
+            versions = [*versions, change.version] if change.action == "promote" else versions[:-1]
+        return versions
+
+    def roll_back(self, require: Callable[[Version], object]) -> Version:
+        """Undo the last promotion that stands. `require` raises if the version before cannot be used."""
+        while True:
+            if len(standing := self.standing(changes := self.changes())) < 2:
+                raise InputError(f"{self.name} has no earlier promoted version to go back to.")
+            require(self.version(standing[-2]))
+            change = Change(action="rollback", version=standing[-2], reason=f"from version {standing[-1]}")
+            if self._changes.add(change, changes):
+                return self.version(change.version)
+
+
+class Registry:
+    def __init__(self, folder: Place) -> None:
+        self._folder = folder
+
+    def names(self) -> list[str]:
+        return sorted(path.parent.parent.name for path in self._folder.glob("*/versions/00000001.json"))
+
+    def of(self, name: str) -> Lineage:
+        """Return a name's lineage, which may be empty."""
+        return Lineage(self._folder / name)
+
+    def known(self, name: str) -> Lineage:
+        if not re.fullmatch(NAME, name) or not (self._folder / name / "versions/00000001.json").is_file():
+            names = self.names()
+            hint = suggest(name, names) if names else "Train one, or name another workspace."
+            raise InputError(
+                f"{name} is neither a model's folder nor a name in {self._folder.parent}. {hint}"
+            )
+        return self.of(name)
+
+    def find(self, reference: str) -> Version:
+        """Return `NAME@VERSION`, or the promoted version of `NAME`."""
+        name, _, number = reference.rpartition("@")
+        if name and number.isdecimal():
+            return self.known(name).version(int(number))
+        if not (version := self.known(reference).promoted()):
+            raise InputError(f"No version of {reference} is promoted. Name one, as in {reference}@1.")
+        return version
+
+    def listing(self, name: str | None = None) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = []
+        for lineage in map(self.known, [name] if name else self.names()):
+            changes = lineage.changes()
+            for version in lineage.versions():
+                mine = [
+                    change.model_dump(mode="json") for change in changes if change.version == version.version
+                ]
+                is_promoted = bool(changes) and changes[-1].version == version.version
+                rows.append(version.model_dump(mode="json") | {"promoted": is_promoted, "changes": mine})
+        return rows
