@@ -134,7 +134,7 @@ class Trial:
     def kill_machine(self) -> bool:
         cache = self.random.choice(list(self.hosts))
         host = self.hosts.pop(cache)
-        if is_silent := self.args.inside and not self.counts["kill_machine"] % 2:
+        if is_silent := bool(self.args.inside) and not self.counts["kill_machine"] % 2:
             namespaces.set_link(host, "down")  # so that no peer is told, as when the power fails
         self.cluster.kill_node(cache)
         self.spare.append(host)

@@ -22,7 +22,8 @@ from graphmill.common.files import cache_folder
 from graphmill.deploy.session import answers, private_environment
 
 BUCKET = "graphs"
-_SECONDS_TO_START = 120
+_SECONDS_TO_START = 180
+_FOR_A_BUSY_MACHINE = {"RAY_worker_niceness": "0", "RAY_raylet_start_wait_time_s": "150"}
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class RayCluster:
             self._stack = stack
             private = private_environment(self._folder)
             self._shared = {name: value for name, value in private.items() if not name.startswith("AWS_")}
-            self._shared |= self._variables
+            self._shared |= self._variables | _FOR_A_BUSY_MACHINE
             self.address = f"{self._host.address}:{(port := _free_port())}"
             head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": str(self._folder)} | self._head
             self.driver_cache, self.head = self._start(self._host, head | {"gcs_server_port": port})
