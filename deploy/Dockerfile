@@ -19,7 +19,7 @@ COPY deploy deploy
 COPY samplers samplers
 COPY storage storage
 COPY trainer trainer
-RUN pip install --no-cache-dir --constraint requirements.lock .
+RUN pip install --no-cache-dir --constraint requirements.lock '.[cluster]'
 
 RUN useradd --create-home --uid 1000 graphmill
 USER graphmill

@@ -71,7 +71,7 @@ def test_tables_are_imported_again_only_when_they_change():
     third = gm.train(job, progress=False)
     assert [result.graph_version for result in (first, second, third)] == [1, 1, 2]
     assert gm.open_graph(third.graph).num_edges <= 100
-    assert gm.load_model("job").description.metrics == third.metrics
+    assert gm.load_model("job@3").description.metrics == third.metrics
 
 
 def test_tables_in_memory_are_known_by_content():
