@@ -45,7 +45,7 @@ def cells(field: FieldInfo) -> tuple[str, str]:
     options = [
         part for part in (field.annotation, *get_args(field.annotation)) if get_origin(part) is Literal
     ]
-    choices = f"One of `{'`, `'.join(get_args(options[0]))}`." if options else ""
+    choices = f"One of `{'`, `'.join(map(str, get_args(options[0])))}`." if options else ""
     meaning = " ".join(f"{field.description or ''} {choices}".split())
     return "required" if field.is_required() else default, meaning
 

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -21,7 +22,9 @@ from graphmill.deploy.workspace import Workspace
 def test_a_run_ended_mid_epoch_shows_it_and_resumes_to_the_same_weights(s3, ending):
     settings = "sampler: {batch_size: 2}\nmodel: {hidden: 8}\ntrain: {epochs: 1, checkpoint_seconds: 0}"
     job, home = write_job(communities(), settings), Workspace(s3)
-    with subprocess.Popen([*COMMAND, "train", job, "--workspace", s3], stderr=subprocess.DEVNULL) as driver:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a job in the background ignores it
+    arguments = [*COMMAND, "train", job, "--workspace", s3]
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL, preexec_fn=heed) as driver:
         while driver.poll() is None and not home.path.glob("runs/*/checkpoint.safetensors"):
             time.sleep(0.02)
         driver.send_signal(signal.SIGSTOP)
