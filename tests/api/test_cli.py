@@ -62,8 +62,8 @@ def test_every_public_name_loads():
 
 
 def test_kernels_compile_once_and_outside_the_install(tmp_path):
-    script = "from graphmill.samplers.kernels import *\nrelabel(np.arange(3), 3)\n"
-    script += "print(len(relabel.stats.cache_hits))"
+    script = "from graphmill.samplers.kernels import _number, np, relabel\nrelabel(np.arange(3), 3)\n"
+    script += "print(len(_number.stats.cache_hits))"
     environment = os.environ | {"GRAPHMILL_CACHE": str(tmp_path)}
     hits = [int(subprocess.check_output([sys.executable, "-c", script], env=environment)) for _ in range(2)]
     assert hits == [0, 1]
