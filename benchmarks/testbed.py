@@ -22,7 +22,8 @@ from graphmill.common.files import cache_folder
 from graphmill.deploy.session import answers, private_environment
 
 BUCKET = "graphs"
-_SECONDS_TO_START = 120
+_SECONDS_TO_START = 180
+_FOR_A_BUSY_MACHINE = {"RAY_worker_niceness": "0", "RAY_raylet_start_wait_time_s": "150"}
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,17 @@ class S3Server:
 class RayCluster:
     """A head with no CPUs for work. A driver runs beside it, with `environment`."""
 
-    def __init__(self, variables: dict[str, str], host: Host = Host(), **head: Any) -> None:
+    def __init__(
+        self,
+        variables: dict[str, str],
+        host: Host = Host(),
+        jobs_api: bool = False,
+        **head: Any,
+    ) -> None:
+        if jobs_api:
+            self.jobs_url = f"http://{host.address}:{(port := _free_port())}"
+            head |= {"include_dashboard": True, "dashboard_host": host.address, "dashboard_port": port}
+            variables = variables | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
         self._variables, self._host, self._head = variables, host, head
         self._stack, self._started = ExitStack(), 0
         self.nodes: dict[Path, Service] = {}  # by cache folder
@@ -133,7 +144,7 @@ class RayCluster:
             self._stack = stack
             private = private_environment(self._folder)
             self._shared = {name: value for name, value in private.items() if not name.startswith("AWS_")}
-            self._shared |= self._variables
+            self._shared |= self._variables | _FOR_A_BUSY_MACHINE
             self.address = f"{self._host.address}:{(port := _free_port())}"
             head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": str(self._folder)} | self._head
             self.driver_cache, self.head = self._start(self._host, head | {"gcs_server_port": port})
