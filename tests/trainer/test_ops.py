@@ -7,6 +7,7 @@ import pytest
 import torch
 from dense import assert_close, assert_same_with_gradients, random_block
 
+from graphmill.common.buffers import release_buffers
 from graphmill.common.threads import limit_threads
 from graphmill.samplers import Block
 from graphmill.trainer import ops
@@ -175,7 +176,7 @@ def test_results_are_identical_for_any_thread_count():
 
 
 def test_memory_is_recycled_only_when_nothing_refers_to_it():
-    cpu.release_buffers()
+    release_buffers()
     like = torch.empty(0)
     view = cpu.empty(like, 1000, 1000)[:5].detach()
     address = view.data_ptr()
