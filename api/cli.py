@@ -132,6 +132,7 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         model: ModelName,
         out: ParquetOut,
         graph: GraphToScore = None,
+        nodes: Annotated[str | None, Option(help="Only these ids, with commas between.")] = None,
         pairs: Annotated[str | None, Option(help="A table of src and dst, for a model of edges.")] = None,
         top_k: Annotated[int | None, Option(help="New links for each node. Default: 10.")] = None,
         memory: InferenceMemory = None,
@@ -143,10 +144,13 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         as_json: AsJson = False,
     ) -> None:
         resources = {"workers": workers, "address": address, "placement": placement}
+        ids = nodes and [name.strip() for name in nodes.split(",")]
         size = None if memory is None else int(memory * 2**30)
         options: dict[str, Any] = {"memory": size, "workspace": workspace, "allow_code": allow_code}
         show(
-            gm.score(kind, model, out, graph, pairs=pairs, top_k=top_k, resources=resources, **options),
+            gm.score(
+                kind, model, out, graph, nodes=ids, pairs=pairs, top_k=top_k, resources=resources, **options
+            ),
             as_json,
         )
 

@@ -25,6 +25,7 @@ def score(
     out: str | Path,
     graph: str | Path | None = None,
     *,
+    nodes: Any = None,
     pairs: Any = None,
     top_k: int | None = None,
     resources: Resources | dict[str, Any] | None = None,
@@ -38,7 +39,7 @@ def score(
         resources = Resources.model_validate(resources or {})
     loaded = Model.load(Workspace(workspace).find_model(model), allow_code)
     opened = open_graph(graph or loaded.description.graph)
-    query = Query(pairs=str(locate(pairs)) if isinstance(pairs, str | Path) else pairs, top_k=top_k)
+    query = Query(nodes, str(locate(pairs)) if isinstance(pairs, str | Path) else pairs, top_k)
     with show_progress(progress) as listener, Session(resources.address, listener) as session:
         rows = write_scores(kind, loaded, opened, out, resources, session, query, memory)
     return {"out": str(out), "rows": rows, "graph": str(opened.path), "graph_version": opened.version}

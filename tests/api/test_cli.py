@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from graphs import command, communities, write_job
+from graphs import command, communities, train, write_job
 
 import graphmill as gm
 
@@ -74,3 +74,9 @@ def test_on_the_demo_the_graph_clearly_beats_the_features_alone():
     job = document("demo")["job"]
     alone = gm.train(gm.Job.load(job, ["data.edges.path=no_transfers.parquet"]), progress=False)
     assert gm.train(job, progress=False).metrics["test"]["roc_auc"] > alone.metrics["test"]["roc_auc"] + 0.15
+
+
+def test_predict_takes_some_nodes():
+    model = train(communities(), train={"epochs": 1}).model
+    assert command("predict", model, "--nodes", "n3, n40", "--out", "some.parquet").returncode == 0
+    assert sorted(pq.read_table("some.parquet")["id"].to_pylist()) == ["n3", "n40"]
