@@ -1,7 +1,7 @@
 """Compare graphmill's samplers with each other, and print a Markdown table.
 
 growth: the time to sample one batch, on the products-shaped graph and on a tenth of it.
-training: `graphmill train` with each sampler's defaults, from an empty cache, on the tenth.
+training: `graphmill train` for 150 steps with each sampler's defaults, from an empty cache, on the tenth.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from benchmarks.synthetic import SCALES, TENTH, TINY
 from graphmill.samplers import SAMPLERS
 
 TYPES = [kind.model_fields["type"].default for kind in SAMPLERS]
+STEPS = 150
 GOOD_ENOUGH = 0.01  # below the best validation accuracy of `neighbor`
 
 
@@ -36,7 +37,7 @@ def training(work: Path) -> None:
     print("| Sampler | Test accuracy | Steps' time to the goal, s | Whole command, s | Private GB |")
     print("|---|--:|--:|--:|--:|")
     for name, job in jobs.items():
-        whole, result = ours.train(job)
+        whole, result = ours.train(job, f"train.max_steps={STEPS}")
         scores = [epoch["val"]["accuracy"] for epoch in result["epochs"]]
         goal = goal or max(scores) - GOOD_ENOUGH
         times = accumulate(epoch["train_seconds"] for epoch in result["epochs"])
