@@ -36,8 +36,8 @@ def site_for(
         if placement != "replicated" or sampler is None:  # scoring divides the layers' rows in any case
             layout = Layout.of(graph.num_nodes, machines, team.share.rank, placement)
             return open_sharded_site(team, graph, encoder, sampler, precision, layout)
-    # With no shards too, seeds that lie close together share more of their neighbours.
-    share = OwnersShare(*team.share) if team.share.size > 1 else team.share
+    # With no shards too, nodes that lie close share neighbours. Other tasks' rows must keep their order.
+    share = OwnersShare(*team.share) if can_shard and team.share.size > 1 else team.share
     return open_site(graph, encoder, team.gpu, sampler, share, precision)
 
 

@@ -85,7 +85,7 @@ def test_moving_a_batch_reaches_every_tensor_and_keeps_a_shared_block_shared():
         extra: torch.Tensor | None = None
 
     block, seeds = random_block([1, 2], 5), torch.arange(2)
-    moved = map_tensors(torch.Tensor.double, Extended((block, block), seeds, seeds, 0.5, torch.ones(2)))
+    moved = map_tensors(torch.Tensor.double, Extended((block, block), seeds, seeds, 0.5, extra=torch.ones(2)))
     assert type(block) is Block and type(moved.blocks[0]) is DeviceBlock
     assert moved.blocks[0] is moved.blocks[1]
     assert moved.extra.dtype == moved.blocks[0].sources.dtype == torch.float64
