@@ -99,9 +99,8 @@ def _suited_to_task(recipe: Recipe, graph: Graph, items: np.ndarray) -> Recipe:
     for name, defaults in recipe.task.defaults(graph, items, recipe.model).items():
         section = getattr(recipe, name)
         if name == "model":
-            heads = getattr(section, "heads", 1)
             defaults["layers"] = section.layers or recipe.sampler.fixed_layers or defaults["layers"]
-            defaults |= {"hidden": heads * -(-defaults["hidden"] // heads)} if "hidden" in defaults else {}
+            defaults |= {"hidden": section.fitting_width(defaults["hidden"])} if "hidden" in defaults else {}
         silent = {key: value for key, value in defaults.items() if key not in section.model_fields_set}
         sections[name] = section.model_copy(update=silent).with_defaults(**defaults)
     return recipe.model_copy(update=sections)

@@ -53,8 +53,7 @@ class Recipe(Section):
                 f"The sampler's fanout or layers make {fixed} hops, but model.layers is {layers}. "
                 "Give one hop for each layer, or leave one of the two out."
             )
-        heads = getattr(self.model, "heads", 1)
-        model = self.model.with_defaults(layers=layers, hidden=heads * -(-(256 if many else 128) // heads))
+        model = self.model.with_defaults(layers=layers, hidden=self.model.fitting_width(256 if many else 128))
         sampler = self.sampler.resolved(graph, seeds, layers)
         steps = sampler.steps(graph, seeds)
         train = self.train.with_defaults(

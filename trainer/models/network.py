@@ -48,6 +48,11 @@ class Architecture(Section):
     reads_edges: ClassVar[bool] = True
     reads_features: ClassVar[bool] = True
 
+    def fitting_width(self, wanted: int) -> int:
+        """Return the least `hidden`, from `wanted` up, that any attention heads divide."""
+        heads = getattr(self, "heads", 1)
+        return heads * -(-wanted // heads)
+
     @abstractmethod
     def build(self, inputs: int, outputs: int | None, sides: Sides = NO_SIDES) -> "Network":
         """With no `outputs`, the network ends in hidden rows, for a head to read."""
