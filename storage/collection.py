@@ -69,7 +69,7 @@ def import_collection(
     table.require(column, "data.graphs.id")
     features = feature_columns(table, data.graphs.features, "data.graphs.features", [])
     index = number_ids(table, column, "graph", piece)
-    nodes.graph_id = data.nodes.graph_id
+    nodes.graph_id = data.node_tables[0].graph_id
     _require_separate(writer, nodes, edges, _graph_of_nodes(writer, nodes, index, table.name))
 
     rows = pa.Table.from_batches(checked_batches(table, features, piece))
@@ -77,7 +77,12 @@ def import_collection(
     writer.write(regroup(rows.to_batches(), piece))
     columns = describe_columns(rows.schema)
     return Collection(
-        id=column, count=len(rows), columns=columns, features=features, partitions=writer.partitions
+        id=column,
+        count=len(rows),
+        columns=columns,
+        features=features,
+        features_listed=data.graphs.features is not None,
+        partitions=writer.partitions,
     )
 
 

@@ -20,7 +20,7 @@ from graphmill.storage.vectors import checked_batches, feature_columns
 class EdgeImport:
     def __init__(self, data: Data, writer: PartitionWriter, piece: int) -> None:
         self._data, self._writer, self._piece = data, writer, piece
-        source = data.edges
+        source = self._source = data.edge_tables[0]
         self._ends = [source.src, source.dst]
         self._table = Table(source, "edge", self._ends)
         for role in ("src", "dst", "weight", "time"):
@@ -62,13 +62,14 @@ class EdgeImport:
         self._writer.write(map(with_ends, sort_by_key(renumbered(), self._writer.root, self._piece)))
         count = sum(partition.rows for partition in self._writer.partitions)
         return Relation(
-            **self._data.edges.model_dump(include={"src", "dst", "weight", "time"}),
+            **self._source.model_dump(include={"src", "dst", "weight", "time"}),
             directed=self._data.directed,
             count=count,
             collapsed=self._seen - self._dropped - count,
             dropped=self._dropped,
             columns=describe_columns(self._attributes),
             features=self._features,
+            features_listed=self._source.features is not None,
             partitions=self._writer.partitions,
         )
 

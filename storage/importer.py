@@ -39,7 +39,9 @@ def import_tables(data: Data, root: Place, mapper: Mapper = on_threads) -> Graph
     source = source_digest(data)
     folder = root / "data" / secrets.token_hex(8)
     piece = min(data.memory, memory_limit() // _BUDGETS_IN_LIMIT) // _PIECES_IN_BUDGET
-    nodes = NodeImport(data.nodes, PartitionWriter(root, folder / "nodes-0", mapper), piece)
+    nodes = NodeImport(
+        next(iter(data.node_tables), None), PartitionWriter(root, folder / "nodes-0", mapper), piece
+    )
     edges = EdgeImport(data, PartitionWriter(root, folder / "edges-0", mapper), piece)
     with all_or_nothing(folder):
         ids = edges.read(nodes.read_ids())

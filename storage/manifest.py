@@ -36,6 +36,7 @@ class StoredTable(BaseModel):
     count: int
     columns: dict[str, str]  # the user's columns, and their Arrow types
     features: list[str] = []
+    features_listed: bool = False  # by the user, perhaps as none; otherwise a model chooses its columns
     time: str | None = None
     partitions: list[Partition]
     updates: list[Edit] = []

@@ -24,6 +24,7 @@ class NodeImport:
         self._features: list[str] = []
         self._columns = pa.schema([])
         self._listed = 0
+        self._features_listed = source is not None and source.features is not None
         if source and self._table:
             self._table.require(self._id, "data.nodes.id")
             self._features = feature_columns(self._table, source.features, "data.nodes.features", [NODE, KEY])
@@ -48,6 +49,7 @@ class NodeImport:
             added=len(ids) - self._listed if self._table else 0,
             columns={self._id: str(ids.type), **describe_columns(self._columns)},
             features=self._features,
+            features_listed=self._features_listed,
             partitions=self._writer.partitions,
         )
 

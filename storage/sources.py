@@ -5,16 +5,22 @@ from typing import Annotated, Any, Literal, Self
 
 import pyarrow as pa
 from pydantic import (
+    BeforeValidator,
     ByteSize,
     ConfigDict,
     Field,
     PositiveInt,
+    TypeAdapter,
+    ValidationInfo,
     field_serializer,
     field_validator,
     model_validator,
 )
 
+from graphmill.common.errors import suggest
 from graphmill.common.section import Location, Section
+
+TypeName = Annotated[str, Field(pattern=r"^\w[\w -]{0,99}$")]
 
 
 class Source(Section):
@@ -65,6 +71,10 @@ class NodeSource(Source):
     """The column of unique ids: integers or text."""
     graph_id: str = "graph_id"
     """With `data.graphs`, the column that says which graph a node is in."""
+    time: str | None = None
+    """A column of the times at which nodes appeared. No earlier seed sees them."""
+    type: TypeName = "node"
+    """With several node tables, the name of this one's type."""
 
 
 class GraphSource(Source):
@@ -80,20 +90,38 @@ class EdgeSource(Source):
     weight: str | None = None
     """A column of edge weights."""
     time: str | None = None
-    """A column of edge times."""
+    """A column of the times at which edges appeared. No earlier seed sees them."""
+    relation: TypeName = "edge"
+    """With several edge tables, the name of this one's relation."""
+    src_type: TypeName = "node"
+    """The node type that edges leave."""
+    dst_type: TypeName = "node"
+    """The node type that edges reach."""
+
+
+def _one_or_several(kind: type[Source]) -> BeforeValidator:
+    """Pick the form here, so that a fault is not reported once for each."""
+
+    def build(value: Any, info: ValidationInfo) -> Any:
+        form: Any = list[kind] if isinstance(value, list | tuple) else kind  # type: ignore[valid-type]
+        return value if value is None else TypeAdapter(form).validate_python(value, context=info.context)
+
+    return BeforeValidator(build)
 
 
 class Data(Section):
     """Tables, which are imported on first use, and again only when they change."""
 
-    nodes: NodeSource | None = None
-    """Without it, the nodes are the ends of the edges."""
-    edges: EdgeSource
-    """A path, or the long form."""
+    nodes: Annotated[NodeSource | list[NodeSource] | None, _one_or_several(NodeSource)] = None
+    """A table, or a list with one for each type. Without it, the nodes are the ends of the edges."""
+    edges: Annotated[EdgeSource | list[EdgeSource], _one_or_several(EdgeSource)]
+    """A table, or a list with one for each relation."""
     graphs: GraphSource | None = None
     """For a collection of small graphs: one row for each, with its label, split and features."""
     directed: bool = False
-    """Whether messages flow only from `src` to `dst`."""
+    """Whether an edge from `src` to `dst` differs from one the other way."""
+    reverse: bool = True
+    """Whether messages also flow back along directed edges, as a relation of their own."""
     unknown_nodes: Literal["refuse", "add", "drop"] = "refuse"
     """What to do with an edge whose end is not in the node table."""
     clusters: PositiveInt | None = None
@@ -109,6 +137,28 @@ class Data(Section):
             raise ValueError("`graphs` needs `nodes`, whose graph_id says which graph each node is in.")
         return self
 
+    @model_validator(mode="after")
+    def _need_distinct_names(self) -> Self:
+        types, relations = [t.type for t in self.node_tables], [t.relation for t in self.edge_tables]
+        if not relations:
+            raise ValueError("`edges` needs at least one table.")
+        for names, key in ((types, "type"), (relations, "relation")):
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"two tables have the {key} {twice[0]!r}. Give each its own `{key}`.")
+        for table in self.edge_tables:
+            for key in ("src_type", "dst_type"):
+                if key not in table.model_fields_set and types and "node" not in types:
+                    raise ValueError(f"the relation {table.relation!r} needs a `{key}`. {suggest('', types)}")
+        return self
+
+    @property
+    def node_tables(self) -> list[NodeSource]:
+        return self.nodes if isinstance(self.nodes, list) else [self.nodes] if self.nodes else []
+
+    @property
+    def edge_tables(self) -> list[EdgeSource]:
+        return self.edges if isinstance(self.edges, list) else [self.edges]
+
     @property
     def sources(self) -> list[Source]:
-        return [source for source in (self.nodes, self.edges, self.graphs) if source]
+        return [*self.node_tables, *self.edge_tables, *filter(None, [self.graphs])]

@@ -68,9 +68,9 @@ def page() -> str:
     found = dict(sections())
     parts = [HEAD, table([Job], set(found))]
     for name, members in found.items():
-        types = [kind.model_fields["type"].default for kind in members if "type" in kind.model_fields]
+        types = [kind.model_fields["type"].default for kind in members] if len(members) > 1 else []
         parts.append(f"## `{name}`\n" + (f"\n`type`: `{'`, `'.join(sorted(types))}`.\n" if types else ""))
-        parts.append(table(members, {"type"}))
+        parts.append(table(members, {"type"} if types else set()))
     return "\n".join(parts)
 
 
