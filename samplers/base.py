@@ -64,6 +64,23 @@ class Sampler(Section):
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
         """Return one batch. The same key gives the same batch."""
 
+    def sample_at(self, graph: Graph, seeds: np.ndarray, times: np.ndarray, key: int) -> Batch:
+        """Return a batch in which each seed sees, at every hop, only what has its time or an earlier one."""
+        self.require_time()
+        return self.sample(graph, seeds, key)
+
+    @property
+    def honours_time(self) -> bool:
+        return False
+
+    def require_time(self) -> None:
+        if not self.honours_time:
+            raise InputError(
+                "Each seed has a time, and must not see later edges, but this sampler or model cannot hide "
+                "them. Use the neighbor sampler, unweighted, with a model that does not pool whole graphs; "
+                "or set task.use_time to false."
+            )
+
     def steps(self, graph: Graph, seeds: np.ndarray) -> int:
         """Return the number of steps in an epoch, which is the same on every worker."""
         return -(-len(seeds) // self.batch_size)
@@ -79,6 +96,8 @@ class Sampler(Section):
         first_step: int = 0,
     ) -> Iterator[Batch]:
         """Yield a worker's batches for one pass over the seeds. Its share of a step may be empty."""
+        if graph.times is not None:
+            self.require_time()
         steps = self.schedule(graph, seeds, key, shuffle=shuffle, share=share, first_step=first_step)
         # With few cores, a sampling thread would stall one of the threads of a matrix product.
         return map_ahead(self._batch_maker(graph, seeds, share), steps, ahead=2 if thread_count() > 4 else 0)
@@ -130,6 +149,10 @@ class Wrapper(Sampler):
     @property
     def fixed_layers(self) -> int | None:
         return self.inner.fixed_layers
+
+    @property
+    def honours_time(self) -> bool:
+        return self.inner.honours_time
 
 
 def node_numbers(graph: Graph, seeds: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +25,10 @@ class Block:
     selves: Tensor  # int32 [num_dst]
     num_src: int
     weights: Tensor | None = None  # float32 [edges]: the sum under these stands for the sources' mean
+    # Only on a graph with relations or times.
+    flows: Tensor | None = None  # int16 [edges]: each one's place in the graph's `flows`
+    positions: np.ndarray | None = None  # [edges]: and in its `neighbours`
+    times: np.ndarray | None = None  # [num_dst]: the latest time that each destination may see
     # Samplers leave the rest to be looked up, for the models that read them.
     degrees: Tensor | None = None  # float32 [num_dst]: in-neighbours in the whole graph
     source_degrees: Tensor | None = None  # float32 [edges]: the same, of each edge's source
@@ -76,6 +81,32 @@ class Block:
             return self.degrees.new_ones(self.num_edges + self.num_dst)  # nothing was left out
         return self.looped(self.sum_weights, self.sum_weights.new_ones(self.num_dst))
 
+    def with_edges(self, offsets: Tensor, edges: Tensor | slice) -> "Block":
+        """Return a block of some of these edges, with all that is known of each."""
+
+        def some(values: Any) -> Any:
+            if values is None or isinstance(edges, slice):
+                return values if values is None else values[edges]
+            return (
+                values.index_select(0, edges) if isinstance(values, Tensor) else values[edges.cpu().numpy()]
+            )
+
+        names = "sources", "weights", "flows", "positions", "source_degrees", "edge_features"
+        return replace(self, offsets=offsets, **{name: some(getattr(self, name)) for name in names})
+
+    def without_edges(self, gone: np.ndarray) -> "Block":
+        """Return this block less some ascending edges. Any weights still stand for a mean."""
+        offsets = torch.from_numpy(self.offsets.numpy() - np.searchsorted(gone, self.offsets.numpy()))
+        if self.flows is None and self.weights is None:
+            return replace(
+                self, offsets=offsets, sources=torch.from_numpy(np.delete(self.sources.numpy(), gone))
+            )
+        block = self.with_edges(offsets, torch.from_numpy(np.delete(np.arange(self.num_edges), gone)))
+        if block.weights is None:
+            return block
+        totals = torch.zeros(block.num_dst).index_add_(0, block.destinations, block.weights)
+        return replace(block, weights=block.weights / totals[block.destinations])
+
     def looped(self, of_edges: Tensor, of_loops: Tensor) -> Tensor:
         """Return a value for each edge of `with_self_loops`."""
         return self._insert_selves(of_edges, of_loops)
@@ -108,6 +139,16 @@ class Block:
     def exactly_compacted(self) -> tuple[Tensor, "Block"]:
         """`compacted`, without the padding that it has on a GPU. There, it makes the host wait."""
         return self.compacted
+
+    @cached_property
+    def led_by_destinations(self) -> tuple[Tensor, "Block"]:
+        """`exactly_compacted`, with an input row for each destination even where they repeat a node."""
+        rows, block = self.exactly_compacted
+        if block.is_compact:
+            return rows, block
+        selves = torch.arange(self.num_dst, dtype=torch.int32, device=rows.device)
+        rows = torch.cat([self.selves, rows])
+        return rows, replace(block, selves=selves, sources=block.sources + self.num_dst, num_src=len(rows))
 
     @cached_property
     def with_self_loops(self) -> "Block":

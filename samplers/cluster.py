@@ -87,11 +87,13 @@ class Cluster(SubgraphSampler):
             return plain
         rows, degrees = np.arange(len(plain.nodes), dtype=np.int32), np.diff(plain.offsets)
         share = (1 / (degrees + 1)).astype(np.float32)
+        none = np.full(len(rows), -1, np.int16)
         return replace(
             plain,
+            flows=None if plain.flows is None else insert_selves(plain.offsets, plain.flows, none),
             offsets=plain.offsets + np.arange(len(plain.offsets)),
             sources=insert_selves(plain.offsets, plain.sources, rows),
-            edges=insert_selves(plain.offsets, plain.edges, np.full(len(rows), -1)),
+            edges=insert_selves(plain.offsets, plain.edges, none),
             weights=insert_selves(plain.offsets, share.repeat(degrees), share * (1 + self.diagonal)),
         )
 
@@ -100,7 +102,7 @@ class Cluster(SubgraphSampler):
         parts, nodes = min(self.clusters or 1, graph.num_nodes), graph.num_nodes
 
         def build(path: Path) -> None:
-            symmetric = not graph.relation.directed
+            symmetric = graph.topology.is_symmetric
             found = cluster(
                 graph.offsets, graph.neighbours, parts, symmetric=symmetric, method=self.partitioner
             )

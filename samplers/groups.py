@@ -14,6 +14,8 @@ from graphmill.samplers.batch import Batch, Block
 from graphmill.samplers.kernels import pick
 from graphmill.samplers.walks import walk
 from graphmill.storage.graph import Graph
+from graphmill.storage.graph_tables import Edges
+from graphmill.storage.times import just_before
 from graphmill.storage.topology import pair_keys
 
 Negatives = Literal["uniform", "degree", "in_batch"]
@@ -39,8 +41,21 @@ class _Groups(Wrapper):
             self._batch(graph, step.seeds, step.key, share), loss_weight=step.loss_weight
         )
 
-    def _around(self, graph: Graph, nodes: np.ndarray, items: np.ndarray, key: int, share: Share) -> Batch:
-        batch = self.inner._for_worker(share).sample(graph, nodes, derive(key, "around"))
+    def _around(
+        self,
+        graph: Graph,
+        nodes: np.ndarray,
+        items: np.ndarray,
+        key: int,
+        share: Share,
+        times: np.ndarray | None = None,
+    ) -> Batch:
+        """`nodes` are this worker's groups in turn, and `times` those of all the groups."""
+        inner, key = self.inner._for_worker(share), derive(key, "around")
+        if times is None:
+            batch = inner.sample(graph, nodes.ravel(), key)
+        else:
+            batch = inner.sample_at(graph, nodes.ravel(), share.of(times).repeat(nodes.shape[1]), key)
         return replace(batch, items=torch.tensor(share.of(items)))
 
 
@@ -49,7 +64,7 @@ class EdgeEnds(_Groups):
 
     def _batch(self, graph: Graph, items: np.ndarray, key: int, share: Share) -> Batch:
         ends = np.column_stack([end[items] for end in graph.edges.ends])
-        return self._around(graph, share.of(ends).ravel(), items, key, share)
+        return self._around(graph, share.of(ends), items, key, share, asked_at(graph, items))
 
 
 class Links(_Groups):
@@ -61,16 +76,19 @@ class Links(_Groups):
     def _batch(self, graph: Graph, items: np.ndarray, key: int, share: Share) -> Batch:
         rng, shape = np.random.default_rng(key), (len(items), self.negatives)
         src, dst = oriented(graph, items, rng)
+        times = asked_at(graph, items)
         if self.drawn == "in_batch" and len(items) > 1:
             others = dst[(np.arange(len(items))[:, None] + rng.integers(1, len(items), shape)) % len(items)]
         elif self.drawn == "degree":
-            others = (
-                np.searchsorted(graph.offsets, rng.integers(len(graph.neighbours), size=shape), "right") - 1
-            )
+            others = _by_degree(graph, rng.random(shape), times)
         else:
-            others = rng.integers(graph.num_nodes, size=shape)
-        batch = self._around(graph, share.of(np.column_stack([src, dst, others])).ravel(), items, key, share)
-        return replace(without_pairs(batch, src, dst), cut=_cut_messages(graph, src, dst))
+            others = graph.edges.dst.draw(rng.random(shape), times_of(graph, items))
+        batch = self._around(graph, share.of(np.column_stack([src, dst, others])), items, key, share, times)
+        if times is None:
+            return replace(without_pairs(batch, src, dst), cut=_cut_messages(graph, src, dst))
+        # Time hides the edge itself, and an earlier copy is history. An undated one may be neither.
+        undated = [i for i, flow in enumerate(graph.flows) if is_undated(graph, flow.edges)]
+        return without_pairs(batch, src, dst, undated) if undated else batch
 
 
 class Walks(_Groups):
@@ -93,8 +111,32 @@ def oriented(graph: Graph, edges: np.ndarray, rng: np.random.Generator) -> tuple
     return np.where(is_turned, dst, src), np.where(is_turned, src, dst)
 
 
-def without_pairs(batch: Batch, src: np.ndarray, dst: np.ndarray) -> Batch:
-    """Take out every message between these pairs of nodes, in either direction, at every hop."""
+def times_of(graph: Graph, edges: np.ndarray) -> np.ndarray | None:
+    return None if graph.edges.times is None else graph.edges.times[edges]
+
+
+def asked_at(graph: Graph, edges: np.ndarray) -> np.ndarray | None:
+    """An edge is predicted from what existed just before it."""
+    return None if (times := times_of(graph, edges)) is None else just_before(times)
+
+
+def is_undated(graph: Graph, edges: Edges) -> bool:
+    """Say whether another relation's edges might be copies of the first one's, with nothing to show when."""
+    return edges is not graph.edges and not edges.relation.time
+
+
+def _by_degree(graph: Graph, draws: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """Return the destinations of random messages of the first relation, or of its edges before each time."""
+    if times is None:
+        offsets = graph.links.csc[0]
+        return np.searchsorted(offsets, (draws * offsets[-1]).astype(np.int64), "right") - 1
+    rows, in_order = graph.shown_by_time
+    earlier = rows[(draws * np.searchsorted(in_order, times, "right")[:, None]).astype(np.int64)]
+    return graph.edges.ends[1][earlier]
+
+
+def without_pairs(batch: Batch, src: np.ndarray, dst: np.ndarray, flows: list[int] | None = None) -> Batch:
+    """Take out the messages between these pairs of nodes, either way, at every hop: all, or some flows'."""
     ends, others = np.concatenate([src, dst]), np.concatenate([dst, src])
     keys = pair_keys(others, ends)
 
@@ -102,8 +144,9 @@ def without_pairs(batch: Batch, src: np.ndarray, dst: np.ndarray) -> Batch:
         offsets, rows = block.offsets.numpy(), np.flatnonzero(np.isin(destinations, ends, kind="table"))
         spans, edges = pick(offsets, rows)
         gone = edges[np.isin(pair_keys(sources[edges], destinations[rows].repeat(np.diff(spans))), keys)]
-        kept = offsets - np.searchsorted(gone, offsets), np.delete(block.sources.numpy(), gone)
-        return replace(block, offsets=torch.from_numpy(kept[0]), sources=torch.from_numpy(kept[1]))
+        if flows is not None and block.flows is not None:
+            gone = gone[np.isin(block.flows.numpy()[gone], flows)]
+        return block.without_edges(gone)
 
     return batch.map_blocks(cut)
 
@@ -111,7 +154,7 @@ def without_pairs(batch: Batch, src: np.ndarray, dst: np.ndarray) -> Batch:
 def _cut_messages(graph: Graph, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
     """Return, ascending, the destination of each of the graph's messages that `without_pairs` takes out."""
     keys = np.unique([pair_keys(src, dst), pair_keys(dst, src)])
-    if graph.relation.directed or graph.relation.columns:  # or else there is just one each way
+    if graph.relation.directed or graph.relation.columns or len(graph.flows) > 1:  # or else one goes each way
         known = graph.topology.keys
         keys = keys.repeat(np.searchsorted(known, keys, "right") - np.searchsorted(known, keys))
     return keys >> 32

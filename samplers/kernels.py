@@ -65,24 +65,24 @@ def _pick(
     for i in range(start, stop + _LAG):
         if i < stop:
             prefetch(offsets, rows[min(i + _AHEAD, stop - 1)])
-            first, span = offsets[rows[i]], _span(picked_offsets, i)
-            _choose(picked, span, offsets[rows[i] + 1] - first, draw(key, rows[i]))
+            first, span = offsets[rows[i]], span_of(picked_offsets, i)
+            choose(picked, span, offsets[rows[i] + 1] - first, draw(key, rows[i]))
             for n in range(span[0], span[1] if len(values) else span[0]):
                 prefetch(values, first + picked[n])
         if i - _LAG >= start:
-            first, span = offsets[rows[i - _LAG]], _span(picked_offsets, i - _LAG)
+            first, span = offsets[rows[i - _LAG]], span_of(picked_offsets, i - _LAG)
             for n in range(*span):
                 picked[n] = values[np.uint64(first + picked[n])] if len(values) else first + picked[n]
 
 
 @inline
-def _span(offsets: np.ndarray, row: int) -> tuple[np.uint64, np.uint64]:
+def span_of(offsets: np.ndarray, row: int) -> tuple[np.uint64, np.uint64]:
     """Unsigned, since Numba checks each signed index for being negative."""
     return np.uint64(offsets[row]), np.uint64(offsets[row + 1])
 
 
 @inline
-def _choose(out: np.ndarray, span: tuple[np.uint64, np.uint64], degree: int, key: int) -> None:
+def choose(out: np.ndarray, span: tuple[np.uint64, np.uint64], degree: int, key: int) -> None:
     """Floyd's algorithm: one draw for each pick, whatever the degree."""
     count = int(np.int64(span[1] - span[0]))
     for n in range(count):
@@ -129,7 +129,8 @@ def joined(*parts: np.ndarray) -> np.ndarray:
 def _numbered(nodes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The table is indexed directly if that is small enough, else hashed: its cost follows the batch."""
     slots = bound if bound <= 32 * len(nodes) else 3 * len(nodes) + 1
-    table, distinct, places = (recycled(size, np.int32) for size in (slots, len(nodes) + 1, len(nodes)))
+    table, places = recycled(slots, np.int32), recycled(len(nodes), np.int32)
+    distinct = recycled(len(nodes) + 1, nodes.dtype if bound > 2**31 else np.int32)
     table.fill(0)  # it holds a place, plus one
     return distinct[: _number(nodes, bound, table, distinct, places)], places, table
 

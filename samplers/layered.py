@@ -1,66 +1,141 @@
 """Samplers that choose each layer's edges afresh, from the seeds outward."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from graphmill.common.errors import InputError
+from graphmill.common.errors import InputError, examples, suggest
 from graphmill.common.keys import derive
 from graphmill.samplers.base import DEFAULT_LAYERS, ByWeight, Layers, Sampler, node_numbers
 from graphmill.samplers.batch import Batch, Block
-from graphmill.samplers.kernels import ALL, pick, relabel
-from graphmill.samplers.priority import pick_shared, pick_weighted
+from graphmill.samplers.kernels import ALL, fetch, pick, relabel
+from graphmill.samplers.priority import pick_in_segments, pick_shared, pick_weighted
+from graphmill.samplers.relational import Picker, expand_in_time, pick_visible, relational_block
 from graphmill.storage.graph import Graph
+from graphmill.storage.relational import RelationalTopology
 
 MAX_FANOUT = 1024  # picking costs its square
 
 Hop = Callable[[np.ndarray], Block]  # gives the edges into some nodes
 
 
-class Layered(Sampler):
-    fanout: Annotated[list[int], Field(min_length=1)] | None = None
-    """Neighbours for each node, from the seeds outward; -1 takes them all. One entry a layer."""
+def _check_range(fanout: list[int]) -> list[int]:
+    if any(count != ALL and not 1 <= count <= MAX_FANOUT for count in fanout):
+        raise ValueError(f"is {fanout}, but each entry must be from 1 to {MAX_FANOUT}, or -1 for all.")
+    return fanout
 
-    @field_validator("fanout")
+
+Fanouts = Annotated[list[int], Field(min_length=1), AfterValidator(_check_range)]
+
+
+class Layered(Sampler):
+    fanout: Fanouts | None = None
+    """Neighbours for each node and relation, from the seeds outward; -1 takes them all. One entry a layer."""
+    relation_fanout: dict[str, Fanouts] | None = None
+    """Other fanouts for some relations, both ways. `rev_NAME` is for the way back alone."""
+
+    @model_validator(mode="before")
     @classmethod
-    def _check_range(cls, fanout: list[int] | None) -> list[int] | None:
-        if any(count != ALL and not 1 <= count <= MAX_FANOUT for count in fanout or ()):
-            raise ValueError(f"is {fanout}, but each entry must be from 1 to {MAX_FANOUT}, or -1 for all.")
-        return fanout
+    def _accept_fanout_by_relation(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(values.get("fanout"), dict):
+            return values | {"fanout": None, "relation_fanout": values["fanout"]}
+        return values
+
+    @model_validator(mode="after")
+    def _check_lengths(self) -> Self:
+        if len(set(map(len, self._given))) > 1:
+            raise ValueError(f"the fanouts {examples(self._given)} must each have one entry for each layer.")
+        return self
+
+    @property
+    def _given(self) -> list[list[int]]:
+        return [*filter(None, [self.fanout]), *(self.relation_fanout or {}).values()]
 
     @property
     def fixed_layers(self) -> int | None:
-        return len(self.fanout) if self.fanout else None
+        return len(self._given[0]) if self._given else None
 
     def resolved(self, graph: Graph, seeds: np.ndarray, layers: int) -> Self:
+        names = [flow.name for flow in graph.flows]
+        if unknown := [name for name in self.relation_fanout or () if name not in names]:
+            raise InputError(
+                f"A fanout is for {unknown[0]!r}, which is no relation. {suggest(unknown[0], names)}"
+            )
         return self.with_defaults(fanout=[25, 10][:layers] if layers <= 2 else [15, 10] + [5] * (layers - 2))
 
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
+        return expand(node_numbers(graph, seeds), graph.num_nodes, self._hops(graph, key))
+
+    def _hops(self, graph: Graph, key: int) -> list[Callable[..., Block]]:
         if not self.fanout:
             raise InputError("The sampler needs a fanout, such as Neighbor(fanout=[15, 10]).")
-        hops = [
-            partial(self._hop, graph, fanout=count, key=derive(key, i)) for i, count in enumerate(self.fanout)
-        ]
-        return expand(node_numbers(graph, seeds), graph.num_nodes, hops)
+        return [partial(self.hop, graph, layer, derive(key, layer)) for layer in range(len(self.fanout))]
 
-    @abstractmethod
-    def _hop(self, graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> Block: ...
+    def hop(
+        self, graph: Graph, layer: int, key: int, nodes: np.ndarray, times: np.ndarray | None = None
+    ) -> Block:
+        """Return the edges into some nodes, for a layer that is counted from the seeds."""
+        assert self.fanout
+        own = self.relation_fanout or {}
+        fanouts = [own.get(flow.name, own.get(flow.edges.name, self.fanout))[layer] for flow in graph.flows]
+        if isinstance(topology := graph.topology, RelationalTopology):
+            return relational_block(topology, nodes, times, fanouts, self._picker(topology, key))
+        return (
+            neighbour_block(graph, nodes)
+            if fanouts == [ALL]
+            else self._sampled(graph, nodes, fanouts[0], key)
+        )
+
+    def _sampled(self, graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> Block:
+        return neighbour_block(graph, nodes, fanout, key)
+
+    def _picker(self, topology: RelationalTopology, key: int) -> Picker:
+        return pick_visible(topology, key, newest=False)
 
 
 class Neighbor(ByWeight, Layered):
     """Each node hears from its own sample of its in-neighbours (Hamilton et al. 2017)."""
 
     type: Literal["neighbor"] = "neighbor"
+    pick: Literal["uniform", "recent"] = "uniform"
+    """On a graph with times, `recent` takes the newest neighbours that a seed may see."""
 
-    def _hop(self, graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> Block:
-        if not self.weighted or fanout == ALL:
-            return neighbour_block(graph, nodes, fanout, key)
+    @property
+    def honours_time(self) -> bool:
+        return not self.weighted
+
+    def resolved(self, graph: Graph, seeds: np.ndarray, layers: int) -> Self:
+        if self.pick == "recent" and (self.weighted or not any(edges.is_timed for edges in graph.relations)):
+            raise InputError(
+                "sampler.pick is recent, which needs a time column (data.edges.time) and no sampler.weighted."
+            )
+        return super().resolved(graph, seeds, layers)
+
+    def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
+        if graph.times is None:
+            return super().sample(graph, seeds, key)
+        return self.sample_at(graph, seeds, graph.times_of(node_numbers(graph, seeds)), key)
+
+    def sample_at(self, graph: Graph, seeds: np.ndarray, times: np.ndarray, key: int) -> Batch:
+        self.require_time()
+        assert isinstance(graph.topology, RelationalTopology)
+        times = graph.topology.coarsened(times)
+        return expand_in_time(node_numbers(graph, seeds), times, graph.num_nodes, self._hops(graph, key))
+
+    def _sampled(self, graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> Block:
+        if not self.weighted:
+            return super()._sampled(graph, nodes, fanout, key)
         return Block.of(*pick_weighted(graph, nodes, fanout, key), nodes, graph.num_nodes)
+
+    def _picker(self, topology: RelationalTopology, key: int) -> Picker:
+        if self.weighted:
+            return pick_in_segments(topology, key, weighted=True)
+        return pick_visible(topology, key, newest=self.pick == "recent")
 
 
 class Labor(Layered):
@@ -71,10 +146,11 @@ class Labor(Layered):
 
     type: Literal["labor"] = "labor"
 
-    def _hop(self, graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> Block:
-        if fanout == ALL:
-            return neighbour_block(graph, nodes)
+    def _sampled(self, graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> Block:
         return Block.of(*pick_shared(graph, nodes, fanout, key), nodes, graph.num_nodes)
+
+    def _picker(self, topology: RelationalTopology, key: int) -> Picker:
+        return pick_in_segments(topology, key, weighted=False)
 
 
 class Full(Sampler):
@@ -108,6 +184,11 @@ def expand(seeds: np.ndarray, bound: int, hops: Sequence[Hop]) -> Batch:
 
 def neighbour_block(graph: Graph, nodes: np.ndarray, fanout: int = ALL, key: int = 0) -> Block:
     """Return edges into some nodes, as a block whose input rows are the whole graph's nodes."""
+    if isinstance(graph.topology, RelationalTopology):
+        offsets, positions = pick(graph.offsets, nodes, fanout, key)
+        block = Block.of(offsets, fetch(graph.neighbours, positions), nodes, graph.num_nodes)
+        flows = torch.from_numpy(fetch(graph.topology.flow_numbers, positions))
+        return replace(block, flows=flows, positions=positions)
     if fanout == ALL and len(nodes) and (np.diff(nodes) == 1).all():  # a range of nodes is a range of edges
         offsets = graph.offsets[nodes[0] : nodes[-1] + 2]
         sources = graph.neighbours[offsets[0] : offsets[-1]].copy()

@@ -6,7 +6,9 @@ from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.common.keys import draw, draw32, uniform
 from graphmill.common.threads import in_slices
 from graphmill.samplers.kernels import count_picks
+from graphmill.samplers.relational import Picker
 from graphmill.storage.graph import Graph
+from graphmill.storage.relational import RelationalTopology
 
 _NEVER = np.finfo(np.float32).max  # below only the priority of a weight of zero
 
@@ -18,9 +20,25 @@ def pick_shared(graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> tuple
 
 def pick_weighted(graph: Graph, nodes: np.ndarray, fanout: int, key: int) -> tuple[np.ndarray, np.ndarray]:
     """Like `pick`, with each next choice in proportion to its weight. Weight zero is never chosen."""
-    picked_offsets, picked = _pick(graph, graph.topology.weights, nodes, fanout, key)
+    return _without_gaps(*_pick(graph, graph.topology.weights, nodes, fanout, key))
+
+
+def pick_in_segments(topology: RelationalTopology, key: int, weighted: bool) -> Picker:
+    """Like `pick_weighted` or `pick_shared`, within each relation."""
+
+    def pick(segments: np.ndarray, _: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = topology.weights if weighted else np.empty(0, np.float32)
+        picked = np.full(offsets[-1], -1, np.int64)
+        arguments = topology.segments, topology.csc[1], weights, segments, key, offsets, picked, True
+        in_slices(_pick_lowest, len(segments), 16 * len(picked), *arguments)
+        return _without_gaps(offsets, picked)
+
+    return pick
+
+
+def _without_gaps(offsets: np.ndarray, picked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     is_chosen = picked >= 0
-    return np.concatenate([[0], np.cumsum(is_chosen)])[picked_offsets], picked[is_chosen]
+    return np.concatenate([[0], np.cumsum(is_chosen)])[offsets], picked[is_chosen]
 
 
 def _pick(
@@ -28,7 +46,7 @@ def _pick(
 ) -> tuple[np.ndarray, np.ndarray]:
     picked_offsets = count_picks(graph.offsets, nodes, fanout)
     picked = np.full(picked_offsets[-1], -1, np.int32)
-    arguments = graph.offsets, graph.neighbours, weights, nodes, key, picked_offsets, picked
+    arguments = graph.offsets, graph.neighbours, weights, nodes, key, picked_offsets, picked, False
     in_slices(_pick_lowest, len(nodes), 16 * len(picked), *arguments)
     return picked_offsets, picked
 
@@ -44,6 +62,7 @@ def _pick_lowest(
     key: int,
     picked_offsets: np.ndarray,
     picked: np.ndarray,
+    as_positions: bool,
 ) -> None:
     """A heap would mispredict a branch at each insertion. Instead a bar leaves a few, which are ranked."""
     longest = 0
@@ -66,7 +85,7 @@ def _pick_lowest(
             for j in range(count):
                 rank += shortlist[j] < entry
             if rank < len(out):
-                out[rank] = row[entry & 0xFFFFFFFF]
+                out[rank] = first + (entry & 0xFFFFFFFF) if as_positions else row[entry & 0xFFFFFFFF]
 
 
 @inline

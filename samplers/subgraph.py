@@ -15,6 +15,7 @@ from graphmill.samplers.batch import Batch, Block
 from graphmill.samplers.kernels import fetch, induce, joined, pick, relabel
 from graphmill.samplers.layered import expand
 from graphmill.storage.graph import Graph
+from graphmill.storage.relational import RelationalTopology
 
 DEFAULT_MAX_NODES = 2**16
 
@@ -28,10 +29,14 @@ class Subgraph:
     sources: np.ndarray
     edges: np.ndarray  # each edge's position in the graph's `neighbours`
     weights: np.ndarray | None = None  # see `Block.weights`
+    flows: np.ndarray | None = None  # see `Block.flows`
 
     @classmethod
     def induced(cls, graph: Graph, nodes: np.ndarray) -> Self:
-        return cls(nodes, *induce(graph.offsets, graph.neighbours, nodes))
+        offsets, sources, edges = induce(graph.offsets, graph.neighbours, nodes)
+        if isinstance(graph.topology, RelationalTopology):
+            return cls(nodes, offsets, sources, edges, flows=fetch(graph.topology.flow_numbers, edges))
+        return cls(nodes, offsets, sources, edges)
 
     def batch(self, seed_rows: np.ndarray, layers: int, num_nodes: int) -> Batch:
         """Return a layer's block for each hop, without the rows that cannot reach the seeds."""
@@ -45,8 +50,16 @@ class Subgraph:
         return Batch((first, *others), seeds, local.seed_rows)
 
     def _edges_into(self, rows: np.ndarray) -> Block:
-        weights = None if self.weights is None else fetch(self.weights, pick(self.offsets, rows)[1])
-        return Block.of(*pick(self.offsets, rows, values=self.sources), rows, len(self.nodes), weights)
+        if self.weights is None and self.flows is None:
+            return Block.of(*pick(self.offsets, rows, values=self.sources), rows, len(self.nodes))
+        offsets, edges = pick(self.offsets, rows)
+        weights = None if self.weights is None else fetch(self.weights, edges)
+        block = Block.of(offsets, fetch(self.sources, edges), rows, len(self.nodes), weights)
+        if self.flows is None:
+            return block
+        return replace(
+            block, flows=torch.from_numpy(fetch(self.flows, edges)), positions=fetch(self.edges, edges)
+        )
 
 
 class SubgraphSampler(Sampler):

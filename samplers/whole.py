@@ -23,6 +23,10 @@ class _Unsampled(Sampler):
 class Edgeless(_Unsampled):
     """For a model that ignores the edges."""
 
+    @property
+    def honours_time(self) -> bool:
+        return True
+
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
         def alone(nodes: np.ndarray) -> Block:
             return Block.of(np.zeros(len(nodes) + 1, np.int64), nodes[:0], nodes, graph.num_nodes)

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples, suggest
 from graphmill.storage.columns import Columns
+from graphmill.storage.graph_tables import Nodes
 from graphmill.storage.ids import IdIndex, as_ids
-from graphmill.storage.manifest import DST, SRC, Collection, NodeType, Relation
+from graphmill.storage.manifest import DST, SRC, Collection, Manifest, NodeType, Relation
 from graphmill.storage.node_import import number_ids
 from graphmill.storage.partitions import PartitionWriter, describe_columns, read_partitions, regroup
 from graphmill.storage.sources import Data
@@ -21,10 +22,9 @@ from graphmill.storage.working_copy import map_arrays, new_arrays
 class Graphs(Columns):
     """Graphs are numbered by row. Graph g's nodes are `members[offsets[g] : offsets[g + 1]]`."""
 
-    def __init__(self, nodes: Columns, table: Collection) -> None:
-        super().__init__(nodes.path, nodes.version, table, "graph")
-        assert isinstance(nodes.table, NodeType) and nodes.table.graph_id
-        self.id, self._nodes, self._node_column = table.id, nodes, nodes.table.graph_id
+    def __init__(self, types: list[Nodes], table: Collection) -> None:
+        super().__init__(types[0].path, types[0].version, table, "graph")
+        self.id, self._types = table.id, types
 
     @cached_property
     def ids(self) -> pa.ChunkedArray:
@@ -45,9 +45,9 @@ class Graphs(Columns):
     @cached_property
     def _membership(self) -> list[np.ndarray]:
         def build(path: Path) -> None:
-            numbers = IdIndex(self.ids).find(
-                as_ids(self._nodes.column(self._node_column).combine_chunks(), "")
-            )
+            index = IdIndex(self.ids)
+            columns = [nodes.column(str(nodes.node_type.graph_id)).combine_chunks() for nodes in self._types]
+            numbers = np.concatenate([index.find(as_ids(column, "")) for column in columns])
             by_node = np.int32, len(numbers)
             with new_arrays(
                 path, graph=by_node, offsets=(np.int64, self.count + 1), members=by_node
@@ -55,12 +55,13 @@ class Graphs(Columns):
                 arrays[0][:], arrays[2][:] = numbers, np.argsort(numbers, kind="stable")
                 np.cumsum(np.bincount(numbers, minlength=self.count), out=arrays[1][1:])
 
-        recipe = [self._node_column, self.id, *(partition.checksum for partition in self.table.partitions)]
-        return map_arrays(self._nodes.derive("membership", str(recipe), build))
+        tables = [nodes.node_type for nodes in self._types]
+        recipe = [(table.graph_id, [part.checksum for part in table.partitions]) for table in tables]
+        return map_arrays(self.derive("membership", f"{self.id} {recipe}", build))
 
 
 def import_collection(
-    data: Data, writer: PartitionWriter, piece: int, nodes: NodeType, edges: Relation
+    data: Data, writer: PartitionWriter, piece: int, manifest: Manifest
 ) -> Collection | None:
     """Store the table of graphs, if there is one, and check the stored nodes and edges against it."""
     if not (data.graphs and data.nodes):
@@ -69,8 +70,12 @@ def import_collection(
     table.require(column, "data.graphs.id")
     features = feature_columns(table, data.graphs.features, "data.graphs.features", [])
     index = number_ids(table, column, "graph", piece)
-    nodes.graph_id = data.node_tables[0].graph_id
-    _require_separate(writer, nodes, edges, _graph_of_nodes(writer, nodes, index, table.name))
+    named, types = {source.type: source.graph_id for source in data.node_tables}, {}
+    for nodes in manifest.node_types:
+        nodes.graph_id = named.get(nodes.name, "graph_id")
+        types[nodes.name] = nodes, _graph_of_nodes(writer, nodes, index, table.name)
+    for edges in manifest.relations:
+        _require_separate(writer, edges, [types[edges.src_type], types[edges.dst_type]])
 
     rows = pa.Table.from_batches(checked_batches(table, features, piece))
     rows = rows.set_column(rows.schema.get_field_index(column), column, index.ids)
@@ -107,13 +112,20 @@ def _graph_of_nodes(writer: PartitionWriter, nodes: NodeType, index: IdIndex, na
 
 
 def _require_separate(
-    writer: PartitionWriter, nodes: NodeType, edges: Relation, graph_of: np.ndarray
+    writer: PartitionWriter, edges: Relation, ends: list[tuple[NodeType, np.ndarray]]
 ) -> None:
+    """`ends` has the type at each end of the edges, and the graph of each of its nodes."""
     for table in read_partitions(writer.root, edges.partitions, [SRC, DST]):
-        pairs = np.stack([table[SRC].to_numpy(), table[DST].to_numpy()], axis=1)
-        if len(crossing := pairs[graph_of[pairs[:, 0]] != graph_of[pairs[:, 1]]]):
-            ids = pa.concat_tables(read_partitions(writer.root, nodes.partitions, [nodes.id]))[nodes.id]
+        if (is_crossing := ends[0][1][table[SRC].to_numpy()] != ends[1][1][table[DST].to_numpy()]).any():
+            ids = [
+                pa.concat_tables(read_partitions(writer.root, nodes.partitions, [nodes.id]))[nodes.id]
+                for nodes, _ in ends
+            ]
+            pair = [
+                own[column[is_crossing.argmax()].as_py()].as_py()
+                for own, column in zip(ids, table.columns, strict=True)
+            ]
             raise InputError(
-                f"An edge joins the nodes {examples(ids.take(crossing[0]).to_pylist())}, which are in "
-                "different graphs. Node ids must be unique over the whole collection."
+                f"An edge joins the nodes {examples(pair)}, which are in different graphs. "
+                "Node ids must be unique over the whole collection."
             )

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from graphmill.common.errors import InputError, suggest
 from graphmill.common.files import Place
-from graphmill.storage.manifest import DST, SRC, StoredTable
+from graphmill.storage.manifest import StoredTable
 from graphmill.storage.partitions import opened, read_partitions
 from graphmill.storage.working_copy import derived, map_arrays, map_table, new_arrays
 
@@ -79,21 +79,6 @@ class Columns:
     def _schema(self) -> pa.Schema:
         with opened(self.path, self.table.partitions[0]) as file:
             return file.schema_arrow
-
-
-class Edges(Columns):
-    @cached_property
-    def ends(self) -> list[np.ndarray]:
-        """The node numbers of each row's source, and of its destination."""
-
-        def build(path: Path) -> None:
-            with new_arrays(path, src=(np.int32, self.count), dst=(np.int32, self.count)) as (src, dst):
-                first = 0
-                for table in read_partitions(self.path, self.table.partitions, [SRC, DST]):
-                    rows, first = slice(first, first + len(table)), first + len(table)
-                    src[rows], dst[rows] = table[SRC].to_numpy(), table[DST].to_numpy()
-
-        return map_arrays(self.derive("ends", "", build))
 
 
 def _fill(rows: np.ndarray, vectors: pa.FixedSizeListArray) -> None:

@@ -44,10 +44,14 @@ def from_pyg(data: Any, out: str | Path | None = None) -> Graph:
 def to_dgl(graph: Graph) -> Any:
     """Return a DGL graph whose node i is `graph.ids[i]`, with an undirected edge in both directions."""
     dgl = import_dgl()
-    converted = dgl.graph(tuple(map(torch.from_numpy, ends(graph.topology.keys))), num_nodes=graph.num_nodes)
+    if len(graph.types) + len(graph.relations) > 2:
+        raise InputError(
+            f"{graph} has several types or relations, and to_dgl takes a graph with one of each."
+        )
+    converted = dgl.graph(tuple(map(torch.from_numpy, ends(graph.links.keys))), num_nodes=graph.num_nodes)
     converted.ndata.update(_tensors(graph))
     if graph.num_edges and graph.relation.columns:
-        rows = torch.tensor(graph.topology.rows_of_keys)
+        rows = torch.tensor(graph.links.rows_of_keys)
         converted.edata.update({name: values[rows] for name, values in _tensors(graph.edges).items()})
     return converted
 

@@ -8,24 +8,35 @@ import pyarrow as pa
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import kernel
 from graphmill.storage.external_sort import KEY, sort_by_key, spill
-from graphmill.storage.ids import IdIndex, as_ids, integers_if_exact
+from graphmill.storage.ids import as_ids
 from graphmill.storage.manifest import DST, SRC, Relation
+from graphmill.storage.node_import import NodeImport, time_column
 from graphmill.storage.node_order import NodeOrder, ends
 from graphmill.storage.partitions import PartitionWriter, describe_columns, regroup
-from graphmill.storage.sources import Data
+from graphmill.storage.sources import Data, EdgeSource
 from graphmill.storage.tables import Table
+from graphmill.storage.times import require_times
 from graphmill.storage.vectors import checked_batches, feature_columns
 
 
 class EdgeImport:
-    def __init__(self, data: Data, writer: PartitionWriter, piece: int) -> None:
-        self._data, self._writer, self._piece = data, writer, piece
-        source = self._source = data.edge_tables[0]
+    def __init__(
+        self,
+        source: EdgeSource,
+        data: Data,
+        src: NodeImport,
+        dst: NodeImport,
+        writer: PartitionWriter,
+        piece: int,
+    ) -> None:
+        self._source, self._data, self._writer, self._piece = source, data, writer, piece
+        self._nodes, self.types = (src, dst), (src.name, dst.name)
         self._ends = [source.src, source.dst]
-        self._table = Table(source, "edge", self._ends)
-        for role in ("src", "dst", "weight", "time"):
+        self._table = Table(source, source.relation, self._ends)
+        for role in ("src", "dst", "weight"):
             if column := getattr(source, role):
                 self._table.require(column, f"data.edges.{role}")
+        self.clock = time_column(self._table, source.time, "data.edges.time")
         if source.src == source.dst:
             raise InputError(f"data.edges.src and dst both name the column {source.src!r}. Name two columns.")
         reserved = [name for name in (SRC, DST, KEY) if name not in self._ends]
@@ -35,35 +46,33 @@ class EdgeImport:
         self._seen = self._dropped = 0
         self._unknown: dict[object, None] = {}
 
-    def read(self, index: IdIndex | None) -> pa.ChunkedArray:
-        """Set the edges aside, by their ends' rows in the node table. Return all ids, new ones included."""
-        self._index = index
+    def read(self) -> None:
+        """Set the edges aside, by their ends' rows in the node tables."""
         self.pending = spill(regroup(self._keyed_batches(), self._piece), self._writer.root)
-        if self._index is None:
-            raise InputError(f"{self._table.name} has no rows, and there is no node table.")
-        return (
-            integers_if_exact(self._index.ids) if index is None and self._table.is_text else self._index.ids
-        )
 
     def write(self, order: NodeOrder) -> Relation:
-        either_way = not self._data.directed and not len(self._attributes)  # both spellings must collapse
+        directed = self._data.directed or self.types[0] != self.types[1]
+        either_way = not directed and not len(self._attributes)  # both spellings must collapse
+        numbers = [order.numbers[name] for name in self.types]
 
         def renumbered() -> Iterator[pa.Table]:
             while self.pending:  # the spill file goes when the last of these does
                 batch = self.pending.pop(0)
-                keys = _renumber(batch[KEY].to_numpy(), order.numbers, either_way)
+                keys = _renumber(batch[KEY].to_numpy(), *numbers, either_way)
                 yield pa.table(batch.set_column(0, KEY, pa.array(keys)))
 
         def with_ends(table: pa.Table) -> pa.Table:
             src, dst = ends(table[KEY].to_numpy())
-            order.count_cut(src, dst)
+            order.count_cut(src, dst, *self.types)
             return table.set_column(0, DST, pa.array(dst)).add_column(0, SRC, pa.array(src))
 
         self._writer.write(map(with_ends, sort_by_key(renumbered(), self._writer.root, self._piece)))
         count = sum(partition.rows for partition in self._writer.partitions)
         return Relation(
-            **self._source.model_dump(include={"src", "dst", "weight", "time"}),
-            directed=self._data.directed,
+            **self._source.model_dump(include={"src", "dst", "weight", "time", "src_type", "dst_type"}),
+            name=self._source.relation,
+            directed=directed,
+            reverse=self._data.reverse or not self._data.directed,
             count=count,
             collapsed=self._seen - self._dropped - count,
             dropped=self._dropped,
@@ -75,7 +84,9 @@ class EdgeImport:
 
     def _keyed_batches(self) -> Iterator[pa.RecordBatch]:
         for batch in checked_batches(self._table, self._features, self._piece // 4):
-            src, dst = (self._number(batch[column], column) for column in self._ends)
+            src, dst = (self._number(batch, *end) for end in zip(self._ends, self._nodes, strict=True))
+            if self._source.time:
+                require_times(batch[self._source.time], next(iter(self.clock)), self._seen)
             known = (src | dst) >= 0
             self._seen += len(batch)
             self._dropped += len(batch) - int(known.sum())
@@ -86,20 +97,17 @@ class EdgeImport:
         if self._dropped and self._data.unknown_nodes != "drop":
             raise InputError(self._describe_unknown())
 
-    def _number(self, values: pa.Array, column: str) -> np.ndarray:
-        ids = as_ids(values, f"{self._table.name}: column {column!r}", self._seen)
-        if self._index is None:
-            self._index = IdIndex(ids[:0])
-        may_add = self._data.nodes is None or self._data.unknown_nodes == "add"
-        numbers = self._index.add(ids) if may_add else self._index.find(ids)
+    def _number(self, batch: pa.RecordBatch, column: str, nodes: NodeImport) -> np.ndarray:
+        ids = as_ids(batch[column], f"{self._table.name}: column {column!r}", self._seen)
+        numbers = nodes.number(ids, self._table.is_text)
         if len(self._unknown) <= 3:
             self._unknown |= dict.fromkeys(ids.take(np.flatnonzero(numbers < 0)[:100]).to_pylist())
         return numbers
 
     def _describe_unknown(self) -> str:
         fault, mend = "does not fit the type of the other ids", "Save all ids as text"
-        if self._data.nodes and self._data.unknown_nodes == "refuse":
-            fault = "is not in the node table"
+        if closed := dict.fromkeys(nodes.name for nodes in self._nodes if not nodes.may_grow):
+            fault = f"is not in the {' or '.join(closed)} table"
             mend = "Add those nodes, or set data.unknown_nodes (--unknown-nodes) to add or drop"
         return (
             f"{self._table.name}: {self._dropped:,} of {self._seen:,} edges have an end that {fault}, "
@@ -108,9 +116,9 @@ class EdgeImport:
 
 
 @kernel
-def _renumber(keys: np.ndarray, numbers: np.ndarray, either_way: bool) -> np.ndarray:
+def _renumber(keys: np.ndarray, of_src: np.ndarray, of_dst: np.ndarray, either_way: bool) -> np.ndarray:
     renumbered = np.empty_like(keys)
     for i, key in enumerate(keys):
-        src, dst = np.int64(numbers[key & 0xFFFFFFFF]), np.int64(numbers[key >> 32])
+        src, dst = np.int64(of_src[key & 0xFFFFFFFF]), np.int64(of_dst[key >> 32])
         renumbered[i] = max(src, dst) << 32 | min(src, dst) if either_way else dst << 32 | src
     return renumbered

@@ -1,13 +1,14 @@
 """Tables to a new graph version."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
+from graphmill.common.errors import InputError
 from graphmill.common.files import Place, locate, remove_folder, sync
 from graphmill.common.memory import memory_limit
 from graphmill.common.section import as_input_error
@@ -18,8 +19,9 @@ from graphmill.storage.manifest import Manifest
 from graphmill.storage.node_import import NodeImport
 from graphmill.storage.node_order import NodeOrder
 from graphmill.storage.partitions import Mapper, PartitionWriter, on_threads
-from graphmill.storage.sources import Data
+from graphmill.storage.sources import Data, NodeSource
 from graphmill.storage.tables import fingerprint
+from graphmill.storage.times import require_one_clock
 
 _PIECES_IN_BUDGET = 32  # several pieces are in flight, and each is copied a few times on its way
 _BUDGETS_IN_LIMIT = 4
@@ -39,23 +41,52 @@ def import_tables(data: Data, root: Place, mapper: Mapper = on_threads) -> Graph
     source = source_digest(data)
     folder = root / "data" / secrets.token_hex(8)
     piece = min(data.memory, memory_limit() // _BUDGETS_IN_LIMIT) // _PIECES_IN_BUDGET
-    nodes = NodeImport(
-        next(iter(data.node_tables), None), PartitionWriter(root, folder / "nodes-0", mapper), piece
-    )
-    edges = EdgeImport(data, PartitionWriter(root, folder / "edges-0", mapper), piece)
     with all_or_nothing(folder):
-        ids = edges.read(nodes.read_ids())
-        order = NodeOrder(edges.pending, len(ids), data)
-        node_type, relation = nodes.write(ids, order), edges.write(order)
-        graphs = import_collection(data, PartitionWriter(root, folder / "graphs"), piece, node_type, relation)
-        manifest = Manifest(
-            source=source,
-            node_types=[node_type],
-            relations=[relation],
-            graphs=graphs,
-            clusters=order.describe(),
-        )
+        manifest = _import(data, lambda name: PartitionWriter(root, folder / name, mapper), piece)
+    manifest.source = source
     return Graph(root, manifest.commit(root))
+
+
+def _import(data: Data, writer: Callable[[str], PartitionWriter], piece: int) -> Manifest:
+    types = {
+        name: NodeImport(name, source, writer(f"nodes-{number}"), piece, data)
+        for number, (name, source) in enumerate(_node_types(data).items())
+    }
+    relations = [
+        EdgeImport(
+            source, data, types[source.src_type], types[source.dst_type], writer(f"edges-{number}"), piece
+        )
+        for number, source in enumerate(data.edge_tables)
+    ]
+    tables: list[NodeImport | EdgeImport] = [*types.values(), *relations]
+    require_one_clock({name: kind for table in tables for name, kind in table.clock.items()})
+    for table in tables:
+        table.read()
+    counts = {name: nodes.count() for name, nodes in types.items()}
+    order = NodeOrder([(edges.pending, *edges.types) for edges in relations], counts, data)
+    manifest = Manifest(
+        node_types=[nodes.write(order) for nodes in types.values()],
+        relations=[edges.write(order) for edges in relations],
+        clusters=order.describe(),
+    )
+    manifest.graphs = import_collection(data, writer("graphs"), piece, manifest)
+    return manifest
+
+
+def _node_types(data: Data) -> dict[str, NodeSource | None]:
+    """A type with no table has the nodes that edges name."""
+    listed: dict[str, NodeSource | None] = {source.type: source for source in data.node_tables}
+    ends = dict.fromkeys(name for source in data.edge_tables for name in (source.src_type, source.dst_type))
+    unused, unlisted = (
+        [name for name in listed if name not in ends],
+        [name for name in ends if name not in listed],
+    )
+    if unused and unlisted:
+        raise InputError(
+            f"An edge table names the node type {unlisted[0]!r}, which has no table, and none names "
+            f"{unused[0]!r}. Check src_type and dst_type."
+        )
+    return listed | ends | listed
 
 
 def source_digest(data: Data) -> str:

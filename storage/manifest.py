@@ -56,7 +56,8 @@ class Relation(StoredTable):
     dst_type: str = "node"
     src: str
     dst: str
-    directed: bool
+    directed: bool  # always, between two types
+    reverse: bool = True  # whether messages also flow back along directed edges
     weight: str | None = None
     collapsed: int = 0  # repeats of a bare edge
     dropped: int = 0  # edges with an unknown end

@@ -11,45 +11,71 @@ from graphmill.storage.ids import IdIndex, as_ids, integers_if_exact
 from graphmill.storage.manifest import NODE, NodeType
 from graphmill.storage.node_order import NodeOrder
 from graphmill.storage.partitions import PartitionWriter, describe_columns, regroup
-from graphmill.storage.sources import NodeSource
+from graphmill.storage.sources import Data, NodeSource
 from graphmill.storage.tables import Table
+from graphmill.storage.times import require_times
 from graphmill.storage.vectors import checked_batches, feature_columns
 
 
 class NodeImport:
-    def __init__(self, source: NodeSource | None, writer: PartitionWriter, piece: int) -> None:
-        self._writer, self._piece = writer, piece
+    def __init__(
+        self, name: str, source: NodeSource | None, writer: PartitionWriter, piece: int, data: Data
+    ) -> None:
+        self.name, self._source, self._writer, self._piece = name, source, writer, piece
         self._id = source.id if source else "id"
-        self._table = Table(source, "node", [self._id]) if source else None
+        self._table = Table(source, name, [self._id]) if source else None
         self._features: list[str] = []
         self._columns = pa.schema([])
         self._listed = 0
-        self._features_listed = source is not None and source.features is not None
+        self._index: IdIndex | None = None
+        self._edges_are_text = True
+        self.may_grow = source is None or data.unknown_nodes == "add"
+        self.clock: dict[str, pa.DataType] = {}
         if source and self._table:
             self._table.require(self._id, "data.nodes.id")
             self._features = feature_columns(self._table, source.features, "data.nodes.features", [NODE, KEY])
+            self.clock = time_column(self._table, source.time, "data.nodes.time")
 
-    def read_ids(self) -> IdIndex | None:
+    def read(self) -> None:
         """Number the table's ids by row. Without a table, the edges supply them."""
-        return number_ids(self._table, self._id, "node", self._piece) if self._table else None
+        self._index = number_ids(self._table, self._id, "node", self._piece) if self._table else None
 
-    def write(self, ids: pa.ChunkedArray, order: NodeOrder) -> NodeType:
+    def number(self, ids: pa.Array, from_text: bool) -> np.ndarray:
+        """Return the rows of some edges' ends, or -1."""
+        self._index, self._edges_are_text = (
+            self._index or IdIndex(ids[:0]),
+            self._edges_are_text and from_text,
+        )
+        return self._index.add(ids) if self.may_grow else self._index.find(ids)
+
+    def count(self) -> int:
+        if self._index is None:
+            raise InputError(f"The edge table has no rows, and there is no {self.name} table.")
+        return self._index.count
+
+    def write(self, order: NodeOrder) -> NodeType:
+        assert self._index
+        ids, source, self._index = self._index.ids, self._source, None
+        ids = integers_if_exact(ids) if not source and self._edges_are_text else ids
+
         def keyed() -> Iterator[pa.RecordBatch]:
             first = 0
             for columns, count in self._other_columns(len(ids)):
                 rows, first = slice(first, first + count), first + count
-                numbers = order.numbers[rows].astype(np.int64)
+                numbers = order.numbers[self.name][rows].astype(np.int64)
                 yield pa.record_batch({KEY: numbers, self._id: ids[rows].combine_chunks(), **columns})
 
         tables = sort_by_key(regroup(keyed(), self._piece), self._writer.root, self._piece)
         self._writer.write(table.rename_columns({KEY: NODE}) for table in tables)
         return NodeType(
+            name=self.name,
             id=self._id,
             count=len(ids),
             added=len(ids) - self._listed if self._table else 0,
             columns={self._id: str(ids.type), **describe_columns(self._columns)},
             features=self._features,
-            features_listed=self._features_listed,
+            features_listed=source is not None and source.features is not None,
+            time=source.time if source else None,
             partitions=self._writer.partitions,
         )
 
@@ -57,6 +83,8 @@ class NodeImport:
         """Yield the table's columns but its id, and then empty ones for the nodes that only edges named."""
         row_bytes = 16
         for batch in checked_batches(self._table, self._features, self._piece // 4) if self._table else ():
+            if self._source and self._source.time:
+                require_times(batch[self._source.time], next(iter(self.clock)), self._listed)
             others = batch.drop_columns([self._id])
             self._columns, row_bytes = others.schema, 16 + batch.nbytes // len(batch)
             self._listed += len(batch)
@@ -65,6 +93,14 @@ class NodeImport:
         for first in range(self._listed, nodes, step):
             count = min(step, nodes - first)
             yield {field.name: pa.nulls(count, field.type) for field in self._columns}, count
+
+
+def time_column(table: Table, column: str | None, setting: str) -> dict[str, pa.DataType]:
+    """Return the column's type, if there is one, under its name for messages."""
+    if column is None:
+        return {}
+    table.require(column, setting)
+    return {f"{table.name}: column {column!r}": table.schema.field(column).type}
 
 
 def number_ids(table: Table, column: str, noun: str, piece: int) -> IdIndex:

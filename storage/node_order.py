@@ -1,12 +1,15 @@
 """The order of nodes in a stored graph: cluster by cluster, so that neighbours lie close in memory."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
+from graphmill.common.errors import InputError
 from graphmill.storage.clustering import cluster
 from graphmill.storage.external_sort import KEY
+from graphmill.storage.ids import MAX_NODES
 from graphmill.storage.manifest import Clusters
 from graphmill.storage.sources import Data
 from graphmill.storage.topology import count_edges, place_edges
@@ -16,26 +19,36 @@ _FEWEST_NODES = 2**16  # a smaller graph fits there whole, and keeps its table's
 _SAMPLED_EDGES_PER_NODE = 8
 
 
+Pending = tuple[list[pa.RecordBatch], str, str]  # a relation's keys, and the types of their ends
+
+
 class NodeOrder:
     """Clusters come from a sample of the edges, so that memory follows the nodes alone."""
 
-    def __init__(self, edges: list[pa.RecordBatch], nodes: int, data: Data) -> None:
+    def __init__(self, relations: list[Pending], counts: dict[str, int], data: Data) -> None:
+        *firsts, nodes = accumulate(counts.values(), initial=0)
+        if nodes > MAX_NODES:
+            raise InputError(f"The graph has more than {MAX_NODES:,} nodes, which is the limit.")
+        starts = dict(zip(counts, firsts, strict=True))
         parts = min(nodes, data.clusters or (nodes // _CLUSTER_NODES if nodes >= _FEWEST_NODES else 1))
         part = np.zeros(nodes, np.int32)
         if parts > 1:
-            part = cluster(*_sampled_graph(edges, nodes), parts, symmetric=True, method=data.partitioner)
-        rows = np.argsort(part, kind="stable")
-        self.numbers = np.empty(nodes, np.int32)  # of each row of the table
-        self.numbers[rows] = np.arange(nodes)
-        self._part = part[rows]
-        self._edges = self._cut = 0
+            sample = _sampled_graph(relations, starts, nodes)
+            part = cluster(*sample, parts, symmetric=True, method=data.partitioner)
+        self.numbers: dict[str, np.ndarray] = {}  # of each row of each type's table
+        self._parts: dict[str, np.ndarray] = {}
+        for name, own in zip(counts, np.split(part, firsts[1:]), strict=True):
+            rows = np.argsort(own, kind="stable")
+            self.numbers[name], self._parts[name] = np.empty(len(own), np.int32), own[rows]
+            self.numbers[name][rows] = np.arange(len(own))
+        self._sizes, self._edges, self._cut = np.bincount(part), 0, 0
 
-    def count_cut(self, src: np.ndarray, dst: np.ndarray) -> None:
+    def count_cut(self, src: np.ndarray, dst: np.ndarray, src_type: str, dst_type: str) -> None:
         self._edges += len(src)
-        self._cut += int(np.count_nonzero(self._part.take(src) != self._part.take(dst)))
+        self._cut += int(np.count_nonzero(self._parts[src_type].take(src) != self._parts[dst_type].take(dst)))
 
     def describe(self) -> Clusters:
-        sizes = np.bincount(self._part)
+        sizes = self._sizes
         return Clusters(
             count=len(sizes), cut=self._cut / max(1, self._edges), balance=sizes.max() / sizes.mean()
         )
@@ -46,13 +59,16 @@ def ends(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys & 0xFFFFFFFF, keys >> 32
 
 
-def _sampled_graph(edges: list[pa.RecordBatch], nodes: int) -> tuple[np.ndarray, np.ndarray]:
-    stride = 1 + sum(map(len, edges)) // (_SAMPLED_EDGES_PER_NODE * nodes)
+def _sampled_graph(
+    relations: list[Pending], starts: dict[str, int], nodes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    edges = [(batch, starts[src], starts[dst]) for batches, src, dst in relations for batch in batches]
+    stride = 1 + sum(len(batch) for batch, _, _ in edges) // (_SAMPLED_EDGES_PER_NODE * nodes)
 
     def sample() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         before = 0
-        for batch in edges:
-            yield ends(batch[KEY].to_numpy()[-before % stride :: stride])
+        for batch, src_start, dst_start in edges:
+            yield ends(batch[KEY].to_numpy()[-before % stride :: stride] + (dst_start << 32 | src_start))
             before += len(batch)
 
     offsets = count_edges(sample(), nodes, both_ways=True)

@@ -3,54 +3,60 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import xxhash
+from numpy.typing import DTypeLike
 
 from graphmill.common.errors import InputError, examples
-from graphmill.common.files import Place
 from graphmill.common.jit import kernel, prefetch
-from graphmill.storage.manifest import DST, SRC, Relation
+from graphmill.storage.graph_tables import Edges
+from graphmill.storage.manifest import DST, SRC
 from graphmill.storage.partitions import read_partitions
 from graphmill.storage.vectors import is_number
 from graphmill.storage.working_copy import derived, map_arrays, new_arrays
 
 _AHEAD = 16
-_ROW = "_key"  # stands for row numbers, since no user's column can have this name
+ROW, _WEIGHT = "row", "weight"  # the values that an edge can carry into a list, in place of its other end
 
-Edges = Iterable[tuple[np.ndarray, ...]]  # sources, destinations and perhaps values, some at a time
+Stream = Iterable[tuple[np.ndarray, ...]]  # sources, destinations and perhaps values, some at a time
+
+
+class Hidden(NamedTuple):
+    """What carries no messages."""
+
+    nodes: np.ndarray | None = None
+    edges: np.ndarray | None = None  # a packed bit for each edge of the graph
 
 
 class Topology:
-    """An undirected edge appears at both ends, and a self-loop once. `hidden` nodes have no edges.
+    """One relation's edges. An undirected edge appears at both ends, and a self-loop once."""
 
-    `hidden_edges` has a packed bit for each row of the edge table, which is set to leave the row out.
-    """
-
-    def __init__(
-        self,
-        root: Place,
-        relation: Relation,
-        nodes: int,
-        hidden: np.ndarray | None = None,
-        hidden_edges: np.ndarray | None = None,
-    ) -> None:
-        self._root, self._relation, self._nodes, self._hidden = root, relation, nodes, hidden
-        self._both_ways, self._hidden_edges = not relation.directed, hidden_edges
+    def __init__(self, edges: Edges, nodes: int, hidden: Hidden) -> None:
+        self._table, self._nodes, self._hidden = edges, nodes, hidden
+        self._both_ways = not edges.relation.directed
         self._derived: dict[tuple[str, str], list[np.ndarray]] = {}
+
+    @property
+    def is_symmetric(self) -> bool:
+        return self._both_ways
+
+    @property
+    def most_messages(self) -> int:
+        """A bound on the length of the neighbours that needs no pass over the edges."""
+        return self._table.count * (1 + self._both_ways)
 
     def derive(self, kind: str, recipe: str, build: Callable[[Path], None]) -> list[np.ndarray]:
         """Return cached arrays that depend only on these edges and on `recipe`."""
         if (kind, recipe) not in self._derived:
-            hidden = [
-                None if part is None else xxhash.xxh3_128_hexdigest(part.tobytes())
-                for part in (self._hidden, self._hidden_edges)
-            ]
-            checksums = [partition.checksum for partition in self._relation.partitions]
-            inputs = [recipe, self._nodes, self._both_ways, self._relation.weight, hidden, *checksums]
-            self._derived[kind, recipe] = map_arrays(derived(kind, inputs, build))
+            self._derived[kind, recipe] = map_arrays(derived(kind, [recipe, *self._inputs()], build))
         return self._derived[kind, recipe]
+
+    def into(self, nodes: range) -> "Topology":
+        """Return only the edges that end in these nodes. Their lists keep their order."""
+        return _EdgesInto(self, nodes)
 
     @cached_property
     def csc(self) -> list[np.ndarray]:
@@ -66,16 +72,15 @@ class Topology:
         return self.derive("topology", "", build)
 
     @property
+    def rows(self) -> np.ndarray:
+        """The edge behind each message, in the order of the neighbours."""
+        return self._placed("rows", np.int64, ROW)
+
+    @property
     def weights(self) -> np.ndarray:
-        """Each edge's weight, in the order of the neighbours."""
-        if not (column := self._relation.weight):
-            raise InputError("Sampling by weight needs edge weights. Name their column in data.edges.weight.")
-
-        def build(path: Path) -> None:
-            with new_arrays(path, weights=(np.float32, len(self.csc[1]))) as (weights,):
-                place_edges(self._edges(column), self.csc[0], weights, self._both_ways)
-
-        return self.derive("weights", "", build)[0]
+        """Each message's weight."""
+        self._require_weights()
+        return self._placed("weights", np.float32, _WEIGHT)
 
     @property
     def running_weights(self) -> np.ndarray:
@@ -100,11 +105,11 @@ class Topology:
 
     @property
     def rows_of_keys(self) -> np.ndarray:
-        """The row of the edge table behind each of `keys`."""
+        """The edge behind each of `keys`."""
 
         def build(path: Path) -> None:
             with new_arrays(path, rows=(np.int64, len(self.csc[1]))) as (rows,):
-                place_edges(self._edges(_ROW), self.csc[0], rows, self._both_ways)
+                self._place(ROW, rows)
                 rows[:] = rows[np.argsort(self._unsorted_keys(), kind="stable")]
 
         return self.derive("rows-of-keys", "", build)[0]
@@ -115,27 +120,78 @@ class Topology:
             return np.zeros(wanted.shape, bool)
         return self.keys.take(np.searchsorted(self.keys, wanted), mode="clip") == wanted
 
+    def messages_into(self, span: range, value: str | None, backward: bool = False) -> Stream:
+        """Yield the messages that end in a range of nodes, with both of an undirected edge's spelled out."""
+        for src, dst, *values in self._edges(value):
+            src, dst = (dst, src) if backward else (src, dst)
+            is_kept = (dst >= span.start) & (dst < span.stop)
+            is_turned = (src >= span.start) & (src < span.stop) & (src != dst) & self._both_ways
+            if is_kept.all() and not is_turned.any():
+                yield src, dst, *values
+                continue
+            edges, turned = np.nonzero(np.stack([is_kept, is_turned], axis=1))
+            src, dst = src[edges], dst[edges]
+            yield np.where(turned, dst, src), np.where(turned, src, dst), *(each[edges] for each in values)
+
+    def _placed(self, kind: str, dtype: DTypeLike, value: str | None) -> np.ndarray:
+        def build(path: Path) -> None:
+            with new_arrays(path, values=(dtype, self._count())) as (values,):
+                self._place(value, values)
+
+        return self.derive(kind, "", build)[0]
+
+    def _place(self, value: str | None, out: np.ndarray) -> None:
+        place_edges(self._edges(value), self.csc[0], out, self._both_ways)
+
+    def _count(self) -> int:
+        return len(self.csc[1])
+
+    def _require_weights(self) -> None:
+        if not self._table.relation.weight:
+            raise InputError("Sampling by weight needs edge weights. Name their column in data.edges.weight.")
+
+    def _inputs(self) -> list[object]:
+        edges = self._table
+        hidden = [part is not None and xxhash.xxh3_128_hexdigest(part.tobytes()) for part in self._hidden]
+        starts = edges.start, edges.src.start, edges.dst.start
+        checksums = [partition.checksum for partition in edges.table.partitions]
+        return [self._nodes, starts, self._both_ways, edges.relation.weight, hidden, *checksums]
+
     def _unsorted_keys(self) -> np.ndarray:
         return pair_keys(self.csc[1], np.repeat(np.arange(self._nodes), np.diff(self.csc[0])))
 
-    def _edges(self, weight: str | None = None) -> Iterator[tuple[np.ndarray, ...]]:
+    def _edges(self, value: str | None = None) -> Iterator[tuple[np.ndarray, ...]]:
+        edges, (hidden_nodes, hidden_edges) = self._table, self._hidden
         is_shown = np.ones(self._nodes, bool)
-        is_shown[self._hidden if self._hidden is not None else []] = False
-        columns, first = [SRC, DST] + ([weight] if weight and weight != _ROW else []), 0
-        for table in read_partitions(self._root, self._relation.partitions, columns):
-            start, first = first, first + len(table)
-            if weight == _ROW:
-                table = table.append_column(_ROW, pa.array(np.arange(start, first)))
-            if self._hidden_edges is not None:
-                bits = np.unpackbits(self._hidden_edges[start // 8 : first // 8 + 1])[start % 8 :]
-                table = table.filter(bits[: len(table)] == 0)
-            if self._hidden is not None:
-                table = table.filter(is_shown[table[SRC].to_numpy()] & is_shown[table[DST].to_numpy()])
-            ends = table[SRC].to_numpy(), table[DST].to_numpy()
-            if weight == _ROW:
-                yield *ends, table[_ROW].to_numpy()
-            else:
-                yield (*ends, _as_weights(table[weight], weight)) if weight else ends
+        is_shown[hidden_nodes if hidden_nodes is not None else []] = False
+        weight, first = edges.relation.weight if value == _WEIGHT else None, edges.start
+        for table in read_partitions(edges.path, edges.table.partitions, [SRC, DST, *filter(None, [weight])]):
+            start, first, arrays = first, first + len(table), edges.ends_in(table)
+            if value == ROW:
+                arrays.append(np.arange(start, first))
+            elif value:
+                arrays.append(
+                    _as_weights(table[weight], weight) if weight else np.ones(len(table), np.float32)
+                )
+            if hidden_edges is not None:
+                bits = np.unpackbits(hidden_edges[start // 8 : first // 8 + 1])[start % 8 :][: len(table)]
+                arrays = [array[bits == 0] for array in arrays]
+            if hidden_nodes is not None:
+                is_kept = is_shown[arrays[0]] & is_shown[arrays[1]]
+                arrays = [array[is_kept] for array in arrays]
+            yield tuple(arrays)
+
+
+class _EdgesInto(Topology):
+    def __init__(self, whole: Topology, nodes: range) -> None:
+        super().__init__(whole._table, whole._nodes, whole._hidden)
+        self._whole, self._span, self._both_ways = whole, nodes, False
+
+    def derive(self, kind: str, recipe: str, build: Callable[[Path], None]) -> list[np.ndarray]:
+        return super().derive(f"shard-{kind}", f"{recipe} {self._span} {self._whole._both_ways}", build)
+
+    def _edges(self, value: str | None = None) -> Iterator[tuple[np.ndarray, ...]]:
+        yield from self._whole.messages_into(self._span, value)
 
 
 def pair_keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
@@ -157,7 +213,7 @@ def _as_weights(column: pa.ChunkedArray, name: str) -> np.ndarray:
     return weights
 
 
-def count_edges(edges: Edges, nodes: int, both_ways: bool) -> np.ndarray:
+def count_edges(edges: Stream, nodes: int, both_ways: bool) -> np.ndarray:
     """Return the offsets of the nodes' neighbour lists."""
     offsets = np.zeros(nodes + 1, np.int64)
     for src, dst in edges:
@@ -165,7 +221,7 @@ def count_edges(edges: Edges, nodes: int, both_ways: bool) -> np.ndarray:
     return np.cumsum(offsets, out=offsets)
 
 
-def place_edges(edges: Edges, offsets: np.ndarray, out: np.ndarray, both_ways: bool) -> None:
+def place_edges(edges: Stream, offsets: np.ndarray, out: np.ndarray, both_ways: bool) -> None:
     """Fill each node's list with its edges' values or, if they have none, with their other ends."""
     cursors = offsets.copy()
     for src, dst, *values in edges:

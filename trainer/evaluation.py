@@ -22,7 +22,7 @@ class Evaluation(scoring.Scorer):
     def __init__(
         self, problem: Problem, items: np.ndarray, team: Team, site: Site, *, may_sample: bool = False
     ) -> None:
-        super().__init__(site, problem.recipe.model, problem.blueprint.facts())
+        super().__init__(site, problem.recipe.model, problem.blueprint.facts(), problem.blueprint.by_time)
         self._objective, self._team, self._may_sample = problem.blueprint.objective, team, may_sample
         self._pass = problem.recipe.task.plan(self, team.share.of(items))
 

@@ -14,15 +14,17 @@ from graphmill.samplers import Batch, Block, Share
 from graphmill.samplers.base import Step, Wrapper
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
+from graphmill.storage.relational import RelationalTopology
 from graphmill.storage.topology import pair_keys
 from graphmill.trainer import ops
+from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder
 
 
 @dataclass(frozen=True)
 class Facts:
     degrees: bool = False
-    edges: Encoder | None = None
+    edges: Encoders | None = None
     graphs: Encoder | None = None
     edges_in_blocks: bool = False
     edges_are_items: bool = False
@@ -50,23 +52,34 @@ class Facts:
         """`destinations` has the node number of each output row, and `sources` that of each edge's source."""
         found: dict[str, Any] = {}
         if self.degrees:
-            found["degrees"] = torch.maximum(_degrees(graph, destinations, cut), block.counts)
-            found["source_degrees"] = _degrees(graph, sources, cut)
+            heard_at = None if block.times is None else block.times.repeat(block.counts.numpy())
+            found["degrees"] = torch.maximum(_degrees(graph, destinations, cut, block.times), block.counts)
+            found["source_degrees"] = _degrees(graph, sources, cut, heard_at)
         if self.edges_in_blocks:
-            rows = _edge_rows(graph, pair_keys(sources, destinations.repeat(block.counts.numpy())), key)
-            features = self.of_edges(graph, rows)
-            found["edge_features"] = (
-                features if features is None else features.mul_(torch.tensor(rows >= 0)[:, None])
-            )
+            if block.positions is None:
+                rows = _edge_rows(graph, pair_keys(sources, destinations.repeat(block.counts.numpy())), key)
+            else:
+                rows, is_edge = np.full(block.num_edges, -1), block.positions >= 0
+                rows[is_edge] = graph.topology.rows[block.positions[is_edge]]
+            found["edge_features"] = self.of_edges(graph, rows)
         return replace(block, **found) if found else block
 
     def of_edges(self, graph: Graph, rows: np.ndarray) -> Tensor | None:
-        if self.edges and not graph.num_edges:
-            return torch.zeros(len(rows), self.edges.width)
-        return self._rows(self.edges, graph.edges, rows.clip(0)) if self.edges else None
+        """Each relation has its own columns. The others, and all for a row of -1, are zeros."""
+        if not self.edges:
+            return None
+        features, column = torch.zeros(len(rows), self.edges.width), 0
+        for edges, encoder in self.edges.of(graph.relations):
+            if len(own := np.flatnonzero((rows >= edges.start) & (rows < edges.start + edges.count))):
+                values = self._rows(encoder, edges, rows[own] - edges.start)
+                if values.shape == features.shape:
+                    return values
+                features[:, column : column + encoder.width].index_copy_(0, torch.from_numpy(own), values)
+            column += encoder.width
+        return features
 
     def _rows(self, encoder: Encoder, table: Columns, rows: np.ndarray) -> Tensor:
-        if (name := (str(table), table.noun)) not in self._encoded:
+        if (name := (str(table), getattr(table, "name", ""))) not in self._encoded:
             self._encoded[name] = ops.dense_rows(encoder.encode(table, may_be_sparse=False))
         return self._encoded[name].index_select(0, torch.tensor(rows))
 
@@ -74,8 +87,11 @@ class Facts:
 NO_FACTS = Facts()
 
 
-def _degrees(graph: Graph, nodes: np.ndarray, cut: np.ndarray | None) -> Tensor:
-    """A degree that counted the edges that were cut would hint at them."""
+def _degrees(graph: Graph, nodes: np.ndarray, cut: np.ndarray | None, times: np.ndarray | None) -> Tensor:
+    """A degree that counted later edges, or those that were cut, would hint at them."""
+    if times is not None:
+        assert isinstance(graph.topology, RelationalTopology)
+        return torch.from_numpy(graph.topology.visible(nodes, times).sum(axis=1, dtype=np.float32))
     degrees = graph.offsets[1:].take(nodes) - graph.offsets.take(nodes)
     if cut is not None:
         degrees -= np.searchsorted(cut, nodes, "right") - np.searchsorted(cut, nodes)

@@ -100,11 +100,15 @@ class Inference:
 
     @torch.no_grad()
     def run(
-        self, network: Stack, features: ops.Rows, facts: Facts = NO_FACTS
+        self, network: Stack, features: Any, facts: Facts = NO_FACTS
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yield (nodes, outputs) of the first `depth` layers, chunk by chunk, in ascending order of nodes."""
         rows: ops.Rows | _Stream = features
         self._held, self._facts = 0, facts
+        if encode := network.inputs:
+            first = self._frontiers[0]
+            chunks = first.chunks(max(len(weight) for weight in [encode.biases.T, *encode.weights.values()]))
+            rows = ((chunk, encode(features.rows_of(first.nodes[chunk]), network.table)) for chunk in chunks)
         for layer, (inputs, outputs) in zip(network, pairwise(self._frontiers), strict=False):
             rows = self._apply(layer, rows, inputs, outputs)
         assert isinstance(rows, Iterator)

@@ -9,6 +9,7 @@ from graphmill.common.memory import GRAPH_SHARE
 from graphmill.samplers import Sampler
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
+from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.sharded import Layout, OwnersShare, open_sharded_site
 from graphmill.trainer.site import Site, open_site
@@ -18,7 +19,7 @@ from graphmill.trainer.team import Machine, Placement, Team
 def site_for(
     team: Team,
     graph: Graph,
-    encoder: Encoder,
+    encoder: Encoder | Encoders,
     sampler: Sampler | None = None,
     precision: str = "float32",
     can_shard: bool = True,
@@ -27,11 +28,13 @@ def site_for(
     if not can_shard and team.placement not in (None, "replicated"):
         raise InputError(
             f"resources.placement is {team.placement}, but this task or model needs the whole graph on each "
-            "machine. Set it to replicated, or predict on nodes with features, by GraphSAGE or GAT."
+            "machine. Set it to replicated, or predict on untimed nodes with features, by GraphSAGE or GAT."
         )
     if team.machine is not None and can_shard:
         machines = team.gather(team.machine)
-        placement, reason = choose(team.placement, graph, encoder.width, machines, sampler)
+        tables = encoder.of(graph.types) if isinstance(encoder, Encoders) else [(graph, encoder)]
+        values = sum(nodes.count * own.width for nodes, own in tables if not own.learned)
+        placement, reason = choose(team.placement, graph, values / graph.num_nodes, machines, sampler)
         team.note(f"Placement: {reason}")
         if placement != "replicated" or sampler is None:  # scoring divides the layers' rows in any case
             layout = Layout.of(graph.num_nodes, machines, team.share.rank, placement)
@@ -42,12 +45,12 @@ def site_for(
 
 
 def choose(
-    asked: Placement | None, graph: Graph, width: int, machines: list[Machine], sampler: Sampler | None
+    asked: Placement | None, graph: Graph, width: float, machines: list[Machine], sampler: Sampler | None
 ) -> tuple[Placement, str]:
     """Return the least sharding that fits the smallest machine, unless one was asked for, and say why."""
     require_possible(asked, sampler)
-    features = 4 * graph.num_nodes * width
-    edges = 8 * graph.num_nodes + (4 if graph.relation.directed else 8) * graph.num_edges
+    features = round(4 * graph.num_nodes * width)
+    edges = 8 * graph.num_nodes + 4 * graph.topology.most_messages
     shares = {machine: machines.count(machine) / len(machines) for machine in machines}
     budget = GRAPH_SHARE * min(machine.memory for machine in machines)
     placement: Placement = asked or "replicated"

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from graphmill.samplers import Batch, Neighbor, Sampler
 from graphmill.samplers.kernels import ALL
 from graphmill.samplers.whole import Edgeless, Enclosing
+from graphmill.storage.relational import RelationalTopology
+from graphmill.storage.times import NOW
 from graphmill.trainer import ops
 from graphmill.trainer.facts import Facts
 from graphmill.trainer.inference import DEFAULT_MEMORY
@@ -19,22 +21,37 @@ FANOUT = 20  # of a sample that stands for all the neighbours
 _EDGES_IN_ONE_PASS = 2**22
 _NODES_AT_ONCE = 2**13
 _VALUES_AT_ONCE = 2**22
+_TIMED_ROWS_AT_ONCE = 2**19
 
 Chunks = Iterator[tuple[np.ndarray, Tensor]]  # some items, and a row for each
 Pass = Callable[[Network], Chunks]
+Score = Callable[[nn.Module, np.ndarray, Tensor], Tensor]
 
 
 class Scorer:
     """Plans passes over a site's whole graph. A plan is made once, and serves every epoch's weights."""
 
-    def __init__(self, site: Site, model: Architecture, facts: Facts, memory: int = DEFAULT_MEMORY) -> None:
+    def __init__(
+        self,
+        site: Site,
+        model: Architecture,
+        facts: Facts,
+        by_time: Sampler | None,
+        memory: int = DEFAULT_MEMORY,
+    ) -> None:
+        """Seeds of different times share no rows, so `by_time` samples for each, as it did in training."""
         self.site, self.graph, self.model, self.facts = site, site.graph.whole, model, facts
-        self._memory, self._depth = memory, model.layers or 0
+        self._memory, self._depth, self._by_time = memory, model.layers or 0, by_time
 
-    def of_nodes(self, nodes: np.ndarray | None, *, hidden: bool = False) -> Pass:
-        """Plan the outputs, or the last hidden rows, of some ascending nodes, by default all."""
-        if not (self.model.is_layered and self.model.reads_edges):
+    def of_nodes(
+        self, nodes: np.ndarray | None, times: np.ndarray | None = None, *, hidden: bool = False
+    ) -> Pass:
+        """Plan the outputs, or the last hidden rows, of some ascending nodes, by default all, as of now."""
+        if self._by_time or not (self.model.is_layered and self.model.reads_edges):
             nodes = np.arange(self.graph.num_nodes, dtype=np.int32) if nodes is None else nodes
+            if self._by_time:
+                times = np.full(len(nodes), NOW) if times is None else times
+                return self._by_batches(self._by_time, nodes, hidden, times)
             return self._by_batches(self._batch_sampler(len(nodes)), nodes, hidden)
         exact = self.site.inference(nodes, self._depth_of(hidden), self._memory)
         if nodes is not None and self._prefers_sample(exact.num_edges, len(nodes)):
@@ -43,47 +60,61 @@ class Scorer:
         @torch.no_grad()
         def run(network: Network) -> Chunks:
             assert isinstance(network, Stack)
-            features = self.site.features if network.table is None else network.table.weight.detach()
+            table = None if network.inputs else network.table
+            features = self.site.features if table is None else table.weight.detach()
             for some, out in exact.run(network, features, self.facts):
                 yield some, out if hidden else network.output(out)
 
         return run
 
-    def of_groups(self, groups: np.ndarray, score: Callable[[nn.Module, np.ndarray, Tensor], Tensor]) -> Pass:
+    def of_groups(self, groups: np.ndarray, score: Score, times: np.ndarray | None = None) -> Pass:
         """Plan `score(head, rows, outputs)` for rows of nodes. `outputs` is [rows, nodes in a row, width]."""
-        nodes, places = np.unique(groups, return_inverse=True)
-        of_nodes, places = self.of_nodes(nodes.astype(np.int32)), places.reshape(groups.shape)
-
-        @torch.no_grad()
-        def run(network: Network) -> Chunks:
-            x = torch.cat([out for _, out in of_nodes(network)])
-            for rows in np.array_split(
-                np.arange(len(groups)), 1 + groups.size * x.shape[1] // _VALUES_AT_ONCE
-            ):
-                yield rows, score(network.head, rows, x[places[rows]])
-
-        return run
+        every, bound = np.arange(len(groups)), self.graph.num_nodes
+        if not self._by_time or times is None:
+            nodes, places = np.unique(groups, return_inverse=True)
+            return _scored(self.of_nodes(nodes.astype(np.int32)), every, places.reshape(groups.shape), score)
+        assert isinstance(self.graph.topology, RelationalTopology)
+        moments, ranks = np.unique(self.graph.topology.coarsened(times), return_inverse=True)
+        passes = []
+        for rows in np.array_split(every, 1 + groups.size // _TIMED_ROWS_AT_ONCE):
+            keys, places = np.unique(ranks[rows, None] * bound + groups[rows], return_inverse=True)
+            of_nodes = self.of_nodes((keys % bound).astype(np.int32), moments[keys // bound])
+            passes.append(_scored(of_nodes, rows, places.reshape(-1, groups.shape[1]), score))
+        return lambda network: (chunk for run in passes for chunk in run(network))
 
     def in_batches(
-        self, sampler: Sampler, items: np.ndarray, read: Callable[[Network, ops.Rows, Batch], Tensor]
+        self,
+        sampler: Sampler,
+        items: np.ndarray,
+        read: Callable[[Network, ops.Rows, Batch], Tensor],
+        times: np.ndarray | None = None,
     ) -> Pass:
         @torch.no_grad()
         def run(network: Network) -> Chunks:
             for first in range(0, len(items) or 1, sampler.batch_size):
-                some = items[first : first + sampler.batch_size]
-                batch = self.facts.add_to_batch(self.graph, sampler.sample(self.graph, some, key=0))
-                yield some, read(network, *self.site.load(batch)).float()
+                some = slice(first, first + sampler.batch_size)
+                batch = (
+                    sampler.sample(self.graph, items[some], key=0)
+                    if times is None
+                    else sampler.sample_at(self.graph, items[some], times[some], key=0)
+                )
+                yield (
+                    items[some],
+                    read(network, *self.site.load(self.facts.add_to_batch(self.graph, batch))).float(),
+                )
 
         return run
 
     def edge_features(self, rows: np.ndarray) -> Tensor | None:
-        features = self.facts.of_edges(self.graph, rows)
+        features = self.facts.of_edges(self.graph, rows) if self.facts.edges_are_items else None
         return features if features is None else features.to(self.site.device)
 
     def _depth_of(self, hidden: bool) -> int:
         return max(1, self._depth - (hidden and not self.model.ends_in_projection))
 
-    def _by_batches(self, sampler: Sampler, nodes: np.ndarray, hidden: bool) -> Pass:
+    def _by_batches(
+        self, sampler: Sampler, nodes: np.ndarray, hidden: bool, times: np.ndarray | None = None
+    ) -> Pass:
         def read(network: Network, x: ops.Rows, batch: Batch) -> Tensor:
             out = (
                 network.hidden_rows(x, batch.blocks[: self._depth_of(hidden)])
@@ -92,7 +123,7 @@ class Scorer:
             )
             return ops.take(out, batch.seed_rows)
 
-        return self.in_batches(sampler, nodes, read)
+        return self.in_batches(sampler, nodes, read, times)
 
     def _batch_sampler(self, nodes: int) -> Sampler:
         if self.model.needs_whole_graphs:
@@ -109,3 +140,15 @@ class Scorer:
 
     def _prefers_sample(self, exact_edges: int, nodes: int) -> bool:
         return False
+
+
+def _scored(of_nodes: Pass, rows: np.ndarray, places: np.ndarray, score: Score) -> Pass:
+    """`places` says, for each of `rows`, where its nodes are among the outputs of `of_nodes`."""
+
+    @torch.no_grad()
+    def run(network: Network) -> Chunks:
+        x = torch.cat([out for _, out in of_nodes(network)])
+        for some in np.array_split(np.arange(len(rows)), 1 + places.size * x.shape[1] // _VALUES_AT_ONCE):
+            yield rows[some], score(network.head, rows[some], x[places[some]])
+
+    return run

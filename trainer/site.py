@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from graphmill.common.memory import stays_in_memory
 from graphmill.samplers import Batch, Sampler, Share
 from graphmill.storage.graph import Graph
+from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.inference import DEFAULT_MEMORY, Inference
 from graphmill.trainer.ops import Rows
@@ -65,12 +66,16 @@ class Site:
 
 def open_site(
     graph: Graph,
-    encoder: Encoder,
+    encoder: Encoder | Encoders,
     gpu: GpuUse | None,
     sampler: Sampler | None = None,
     share: Share = Share(),  # noqa: B008
     precision: str = "float32",
 ) -> AbstractContextManager[Site]:
+    if isinstance(encoder, Encoders):
+        from graphmill.trainer.fetching import TypedSite  # which imports this module
+
+        return nullcontext(TypedSite(graph, encoder, sampler, share, gpu))
     if gpu is None:
         from graphmill.trainer.paging import PagedSite  # which imports this module
 

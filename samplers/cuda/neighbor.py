@@ -14,6 +14,7 @@ from graphmill.samplers.cuda.kernels import PADDING, pick_neighbours, relabel
 from graphmill.samplers.kernels import ALL
 from graphmill.samplers.layered import Neighbor
 from graphmill.storage.graph import Graph
+from graphmill.storage.relational import RelationalTopology
 
 _MAX_PADDED_ROWS = 2**21  # of a layer's output; beyond this, room for the worst case costs too much memory
 
@@ -36,7 +37,15 @@ class DeviceNeighbor:
     @staticmethod
     def can_replace(sampler: Sampler, graph: Graph, share: Share) -> bool:
         """Say whether the sampler is `Neighbor` itself, with batches of a modest greatest size."""
-        if type(sampler) is not Neighbor or sampler.weighted or not sampler.fanout or ALL in sampler.fanout:
+        if isinstance(graph.topology, RelationalTopology):
+            return False
+        if (
+            type(sampler) is not Neighbor
+            or sampler.weighted
+            or not sampler.fanout
+            or ALL in sampler.fanout
+            or sampler.relation_fanout
+        ):
             return False
         rows = -(-sampler.batch_size // share.size)
         for fanout in sampler.fanout[:-1]:

@@ -47,7 +47,7 @@ def hottest(graph: Graph, count: int) -> np.ndarray:
     if not count:
         return np.empty(0, np.int64)
     uses = np.diff(graph.offsets)
-    if graph.relation.directed:
+    if not graph.topology.is_symmetric:
         uses[:] = 0
         for first in range(0, len(graph.neighbours), _CHUNK_EDGES):
             uses += np.bincount(graph.neighbours[first : first + _CHUNK_EDGES], minlength=len(uses))

@@ -1,5 +1,6 @@
 """The graph attention network (Veličković et al. 2018), and GATv2 (Brody et al. 2022)."""
 
+from abc import abstractmethod
 from typing import ClassVar, Literal, Self
 
 import torch
@@ -11,6 +12,7 @@ from graphmill.common.section import Probability
 from graphmill.samplers import Block
 from graphmill.trainer import ops
 from graphmill.trainer.models.layer import Layer, LinearLayer, Shape, edge_weight, glorot
+from graphmill.trainer.models.relational import PerRelation
 from graphmill.trainer.models.stack import Framed
 from graphmill.trainer.ops.cpu.attention import SLOPE
 
@@ -31,6 +33,16 @@ class _Attentive(Framed):
     def reads_edge_features(self) -> bool:
         return self.engine == "native"
 
+    @property
+    def reads_relations(self) -> bool:
+        return self.engine == "native"
+
+    def layer(self, shape: Shape) -> Layer:
+        return self._attending(shape) if shape.flows == 1 else PerRelation(shape, self._attending)
+
+    @abstractmethod
+    def _attending(self, shape: Shape) -> Layer: ...
+
 
 class Gat(_Attentive):
     type: Literal["gat"] = "gat"
@@ -41,14 +53,14 @@ class Gat(_Attentive):
     def is_fused(self) -> bool:
         return self.engine == "native" and not self.ends_in_projection
 
-    def layer(self, shape: Shape) -> Layer:
+    def _attending(self, shape: Shape) -> Layer:
         return _EdgeGatLayer(self, shape) if shape.edges else GatLayer(self, shape)
 
 
 class Gatv2(_Attentive):
     type: Literal["gatv2"] = "gatv2"
 
-    def layer(self, shape: Shape) -> Layer:
+    def _attending(self, shape: Shape) -> Layer:
         return _Gatv2Layer(self, shape)
 
 

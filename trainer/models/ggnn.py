@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from graphmill.samplers import Block
 from graphmill.trainer import ops
 from graphmill.trainer.models.layer import Hop, glorot
+from graphmill.trainer.models.network import Sides
 from graphmill.trainer.models.stack import Stacked
 
 
@@ -17,7 +18,7 @@ class Ggnn(Stacked):
     def reads_degrees(self) -> bool:
         return True
 
-    def hops(self, inputs: int, outputs: int | None, edges: int) -> list[Hop]:
+    def hops(self, inputs: int, outputs: int | None, sides: Sides) -> list[Hop]:
         assert self.layers and self.hidden
         shared = glorot(self.hidden, self.hidden), nn.GRUCell(self.hidden, self.hidden), self.dropout
         return [_Step(None if i else glorot(inputs, self.hidden), *shared) for i in range(self.layers)]

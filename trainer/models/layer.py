@@ -22,6 +22,8 @@ class Shape(NamedTuple):
     dropout: float = 0.0
     residual: bool = False
     layer_norm: bool = False
+    flows: int = 1  # the relations that it tells apart, each way counted
+    is_part: bool = False  # of a layer that adds up several, and activates the sum
 
 
 class Hop(nn.Module, ABC):
@@ -84,7 +86,7 @@ class Layer(Hop):
     def _finish(self, out: Tensor, skipped: Tensor | None) -> Tensor:
         if skipped is not None:
             out = out.add_(skipped)
-        if self.shape.last:
+        if self.shape.last or self.shape.is_part:
             return out.add_(self.bias)
         dropout = self.shape.dropout if self.training else 0.0
         if self.norm:

@@ -13,16 +13,19 @@ from graphmill.samplers import Block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.models.node_table import NodeTable
+from graphmill.trainer.models.type_inputs import TypedRows, TypeInputs
 from graphmill.trainer.ops import Rows
 
 Width = Annotated[int, Field(ge=1, le=16384)]
 
 
 class Sides(NamedTuple):
-    """The widths of the inputs beside the nodes' rows."""
+    """The sizes of the inputs beside the nodes' rows."""
 
     edges: int = 0
     graphs: int = 0
+    items: int = 0  # the features of an edge that is being predicted
+    flows: int = 1
 
 
 NO_SIDES = Sides()
@@ -75,6 +78,11 @@ class Architecture(Section):
         return False
 
     @property
+    def reads_relations(self) -> bool:
+        """Whether each relation has its own weights."""
+        return False
+
+    @property
     def needs_whole_graphs(self) -> bool:
         """Whether a node's output depends on all of its graph, so that no sample will do."""
         return False
@@ -103,18 +111,22 @@ class Network(nn.Module, ABC):
         self.input_dropout, self.width = settings.input_dropout, outputs or hidden
         self.output = nn.Linear(hidden, outputs) if outputs else nn.Identity()
         self.table: NodeTable | None = None
+        self.inputs: TypeInputs | None = None
         self.head: nn.Module = nn.Identity()
         self.register_state_dict_post_hook(_untie)
 
     @abstractmethod
     def propagate(self, x: Rows, blocks: Sequence[Block]) -> Tensor: ...
 
-    def forward(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
+    def forward(self, x: Rows | TypedRows, blocks: Sequence[Block]) -> Tensor:
         """Map the first block's input rows to the last block's output rows."""
         return self.output(self.hidden_rows(x, blocks))
 
-    def hidden_rows(self, x: Rows, blocks: Sequence[Block]) -> Tensor:
+    def hidden_rows(self, x: Rows | TypedRows, blocks: Sequence[Block]) -> Tensor:
         is_dropping = self.training and self.input_dropout
+        if isinstance(x, TypedRows):
+            assert self.inputs
+            return self.propagate(self.inputs(x, self.table, self.input_dropout * self.training), blocks)
         if self.table is not None:
             nodes, first = blocks[0].exactly_compacted
             x, blocks = self.table(nodes), [first, *blocks[1:]]
@@ -125,7 +137,7 @@ class Network(nn.Module, ABC):
 
 def rows_in_use(x: Rows, blocks: Sequence[Block], *, exactly: bool = False) -> tuple[Rows, list[Block]]:
     """Return only the rows that the first block reads, and blocks that read those."""
-    rows, first = blocks[0].exactly_compacted if exactly else blocks[0].compacted
+    rows, first = blocks[0].led_by_destinations if exactly else blocks[0].compacted
     return ops.select(x, rows), [first, *blocks[1:]]
 
 

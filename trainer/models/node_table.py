@@ -1,5 +1,8 @@
 """A learned row for each node of a graph that has no features."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -7,7 +10,7 @@ from torch.nn import functional
 
 from graphmill.common.errors import InputError
 from graphmill.storage.graph import Graph
-from graphmill.storage.ids import IdIndex, all_id_keys
+from graphmill.storage.ids import IdIndex
 
 _SPREAD = 0.1
 
@@ -17,8 +20,10 @@ class NodeTable(nn.Module):
 
     keys: Tensor
 
-    def __init__(self, nodes: int, width: int) -> None:
+    def __init__(self, nodes: int, width: int, types: Sequence[int] = (0,)) -> None:
+        """`types` are the places, among the graph's, of the node types whose rows these are."""
         super().__init__()
+        self._types = types
         self.weight = nn.Parameter(torch.empty(nodes, width).normal_(std=_SPREAD))
         self.register_buffer("keys", torch.zeros(nodes, dtype=torch.int64))
 
@@ -26,11 +31,11 @@ class NodeTable(nn.Module):
         return functional.embedding(nodes, self.weight, sparse=True)
 
     def name_rows(self, graph: Graph) -> None:
-        self.keys = torch.from_numpy(all_id_keys(graph.ids))
+        self.keys = torch.from_numpy(self._keys_in(graph))
 
     def renumber(self, graph: Graph) -> None:
         """Put the rows in the order of a graph's nodes. A node that training never saw gets zeros."""
-        rows = IdIndex(pa.array(self.keys.numpy())).find(pa.array(all_id_keys(graph.ids)))
+        rows = IdIndex(pa.array(self.keys.numpy())).find(pa.array(self._keys_in(graph)))
         if (rows < 0).all():
             raise InputError(
                 f"The model knows nodes by their ids alone, and was trained on none of those in {graph}. "
@@ -39,3 +44,6 @@ class NodeTable(nn.Module):
         is_known = torch.from_numpy(rows >= 0)
         self.weight = nn.Parameter(self.weight.detach()[rows].mul_(is_known[:, None]))
         self.name_rows(graph)
+
+    def _keys_in(self, graph: Graph) -> np.ndarray:
+        return np.concatenate([graph.types[place].keys for place in self._types])

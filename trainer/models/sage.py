@@ -12,6 +12,7 @@ from graphmill.samplers import Block
 from graphmill.trainer import ops
 from graphmill.trainer.models.gcn import GcnLayer
 from graphmill.trainer.models.layer import Hop, Layer, LinearLayer, Shape, glorot
+from graphmill.trainer.models.relational import PerRelation, RelationalMean
 from graphmill.trainer.models.stack import Framed
 
 
@@ -37,7 +38,20 @@ class Sage(Framed):
     def is_fused(self) -> bool:
         return self.engine == "native" and self.aggregator == "mean" and not self.ends_in_projection
 
+    @property
+    def reads_relations(self) -> bool:
+        return self.engine == "native"
+
     def layer(self, shape: Shape) -> Hop:
+        if shape.flows == 1:
+            layer = self._aggregating(shape)
+        else:
+            layer = (
+                RelationalMean(shape) if self.aggregator == "mean" else PerRelation(shape, self._aggregating)
+            )
+        return _UnitLength(layer) if self.l2_norm and not shape.last else layer
+
+    def _aggregating(self, shape: Shape) -> Hop:
         kinds = {
             "mean": SageLayer,
             "sum": _SumLayer,
@@ -45,8 +59,7 @@ class Sage(Framed):
             "pool": _PoolLayer,
             "lstm": _LstmLayer,
         }
-        layer = GcnLayer(shape, "random_walk") if self.aggregator == "gcn" else kinds[self.aggregator](shape)
-        return _UnitLength(layer) if self.l2_norm and not shape.last else layer
+        return GcnLayer(shape, "random_walk") if self.aggregator == "gcn" else kinds[self.aggregator](shape)
 
 
 class SageLayer(LinearLayer):

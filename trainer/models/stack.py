@@ -26,7 +26,7 @@ class Stacked(Architecture):
     """Between layers, let every node hear from the mean of its graph. A batch then holds whole graphs."""
 
     @abstractmethod
-    def hops(self, inputs: int, outputs: int | None, edges: int) -> list[Hop]:
+    def hops(self, inputs: int, outputs: int | None, sides: Sides) -> list[Hop]:
         """Return the layers. With no `outputs`, the last is hidden too."""
 
     def fitted(self, graph: Graph, nodes: np.ndarray) -> Self:
@@ -47,7 +47,8 @@ class Stacked(Architecture):
 
     def build(self, inputs: int, outputs: int | None, sides: Sides = NO_SIDES) -> "Stack":
         projects = self.ends_in_projection
-        layers = self.hops(inputs, None if projects else outputs, sides.edges * self.reads_edge_features)
+        read = Sides(sides.edges * self.reads_edge_features, flows=sides.flows if self.reads_relations else 1)
+        layers = self.hops(inputs, None if projects else outputs, read)
         for i in range(1, len(layers)) if self.jumping_knowledge else ():
             layers[i] = _Jumping(layers[i], layers[i - 1].outputs)
         return Stack(self, layers, outputs if projects else None)
@@ -68,10 +69,10 @@ class Framed(Stacked):
     def ends_in_projection(self) -> bool:
         return self.jumping_knowledge or self.virtual_node
 
-    def hops(self, inputs: int, outputs: int | None, edges: int) -> list[Hop]:
+    def hops(self, inputs: int, outputs: int | None, sides: Sides) -> list[Hop]:
         assert self.layers and self.hidden, "the defaults are chosen first"
         widths = pairwise([inputs, *[self.hidden] * (self.layers - 1), outputs or self.hidden])
-        frame = edges, self.dropout, self.residual, self.layer_norm
+        frame = sides.edges, self.dropout, self.residual, self.layer_norm, sides.flows
         shapes = [
             Shape(a, b, bool(outputs) and i == self.layers, *frame) for i, (a, b) in enumerate(widths, 1)
         ]

@@ -1,13 +1,10 @@
 """A worker's site when its machine holds only a shard. It samples on the CPU, and may compute on a GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from graphmill.common.threads import map_ahead
 from graphmill.samplers import Batch, Sampler
@@ -15,47 +12,52 @@ from graphmill.samplers.base import Step
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_parts import NodeRange, edges_into
+from graphmill.storage.graph_tables import Nodes
+from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder
+from graphmill.trainer.fetching import FetchingSite
 from graphmill.trainer.inference import DEFAULT_MEMORY, Inference
 from graphmill.trainer.sharded.edges import across_shards
 from graphmill.trainer.sharded.exchange import Exchange
 from graphmill.trainer.sharded.inference import ShardedInference
 from graphmill.trainer.sharded.layout import Layout, OwnersShare
 from graphmill.trainer.sharded.rows import SpreadRows
-from graphmill.trainer.site import Loss, Site
+from graphmill.trainer.site import Site
 from graphmill.trainer.team import Team
+from graphmill.trainer.typed_features import TypedFeatures
 
 _COUNTED_EDGES = 2**26  # enough to tell which rows are hot
 
 
-class ShardedSite(Site):
+class ShardedSite(FetchingSite):
     def __init__(
         self,
         team: Team,
         graph: Graph,
-        encoder: Encoder,
+        encoder: Encoder | Encoders,
         sampler: Sampler | None,
         precision: str,
         layout: Layout,
     ) -> None:
-        self._team, self._layout, self._dtype = team, layout, getattr(torch, precision)
-        self._gpu, self._batches = None, 0
-        if team.gpu:
-            from graphmill.trainer.gpu import runtime  # imports Triton
-
-            self._gpu = runtime.Gpu()
-            self.device = self._gpu.device
-        holds_all = len(layout.features) == graph.num_nodes
-        rows = encoder.encode(graph if holds_all else NodeRange(graph, layout.features), may_be_sparse=False)
-        assert isinstance(rows, Tensor)
+        super().__init__(graph, sampler, OwnersShare(*team.share), team.gpu, precision)
+        self._team, self._layout, self._batches = team, layout, 0
         self._trained_edges = edges_into(graph, layout.edges)
         self._all_edges = edges_into(graph.whole, layout.edges)
         _ = self._trained_edges.offsets, self._all_edges.offsets  # built here, where a fault is a plain error
+        tables = encoder.of(graph.types) if isinstance(encoder, Encoders) else [(graph, encoder)]
+        shards = {nodes: _shard(nodes, own, layout) for nodes, own in tables if not own.learned}
         self.exchange = Exchange(team.share)
-        features = SpreadRows(self.exchange, layout, "features", rows.numpy(), layout.features)
+        self._stores = {
+            nodes: SpreadRows(self.exchange, layout, f"features {nodes.start}", *shard)
+            for nodes, shard in shards.items()
+        }
+        self.features = (
+            TypedFeatures(graph, encoder, lambda nodes, _: self._stores[nodes].take, self._upload)
+            if isinstance(encoder, Encoders)
+            else self._stores[graph]
+        )
         if sampler:
-            sampler = self._over_shards(sampler, self._trained_edges, "training edges")
-        super().__init__(graph, features, sampler, OwnersShare(*team.share))
+            self.sampler = self._over_shards(sampler, self._trained_edges, "training edges")
 
     def warm_up(self) -> None:
         """Cache the remote rows that this worker's own nodes hear from most often."""
@@ -63,12 +65,18 @@ class ShardedSite(Site):
         heard = graph.neighbours[graph.offsets[own.start] : graph.offsets[own.stop]]
         uses = np.bincount(heard[:: 1 + len(heard) // _COUNTED_EDGES], minlength=graph.num_nodes)
         uses[held.start : held.stop] = 0
-        if count := min(int(self._team.hot_rows * len(own)), int(np.count_nonzero(uses))):
-            self.features.keep_hot(np.sort(np.argpartition(-uses, count - 1)[:count]).astype(np.int32))
+        for nodes, store in self._stores.items():
+            theirs, room = uses[nodes.span], self._team.hot_rows * len(own) * nodes.count / graph.num_nodes
+            if count := min(int(room), int(np.count_nonzero(theirs))):
+                store.keep_hot(
+                    nodes.start + np.sort(np.argpartition(-theirs, count - 1)[:count]).astype(np.int32)
+                )
 
     def epoch(self, seeds: np.ndarray, key: int, first_step: int) -> Iterator[tuple[Tensor, Batch]]:
         assert self.sampler
-        self.features.counts[:], self.exchange.bytes, self._batches = 0, 0, 0
+        self.exchange.bytes, self._batches = 0, 0
+        for store in self._stores.values():
+            store.counts[:] = 0
         steps = self.sampler.schedule(self.graph, seeds, key, share=self.share, first_step=first_step)
         sample = self.sampler._batch_maker(self.graph, seeds, self.share)
 
@@ -77,17 +85,6 @@ class ShardedSite(Site):
             return self._fetch(sample(step))
 
         return map_ahead(prepare, steps, ahead=1)
-
-    def backward(
-        self, loss_of: Loss, work: tuple[Tensor, Batch], parameters: Sequence[nn.Parameter]
-    ) -> Tensor:
-        loss = loss_of(*map(self._upload, work))
-        loss.backward()
-        return loss.detach()
-
-    def load(self, batch: Batch) -> tuple[Tensor, Batch]:
-        rows, batch = self._fetch(batch)
-        return self._upload(rows), self._upload(batch)
 
     def sampler_for(self, sampler: Sampler) -> Sampler:
         sampler = self._over_shards(sampler, self._all_edges, "all edges")
@@ -100,7 +97,8 @@ class ShardedSite(Site):
         )
 
     def traffic(self) -> dict[str, float]:
-        mine = [*self.features.counts, self.exchange.bytes, self._batches]
+        counts = sum((store.counts for store in self._stores.values()), np.zeros(3, np.int64))
+        mine = [*counts, self.exchange.bytes, self._batches]
         local, cached, fetched, size, batches = np.sum(self._team.gather(mine), axis=0).tolist()
         rows, steps = max(1, local + cached + fetched), max(1, batches / self.share.size)
         return {
@@ -116,22 +114,32 @@ class ShardedSite(Site):
         assert isinstance(sampler, Layered)
         return across_shards(sampler, part, self.exchange, self._layout, name)
 
-    def _fetch(self, batch: Batch) -> tuple[Tensor, Batch]:
-        rows, first = self.features.read_by(batch.blocks[0])
-        return rows, replace(batch, blocks=(first, *batch.blocks[1:]))
 
-    def _upload(self, tree: Any) -> Any:
-        if self._gpu is None:
-            return tree
-        from graphmill.samplers.cuda import map_tensors
-
-        moved = map_tensors(self._gpu.upload, tree)
-        return moved.to(self._dtype) if isinstance(moved, Tensor) else moved
+def _shard(nodes: Nodes, encoder: Encoder, layout: Layout) -> tuple[np.ndarray, range]:
+    """Return the rows of one type that this machine holds, and their nodes."""
+    first, stop = np.clip(
+        [layout.features.start, layout.features.stop], nodes.start, nodes.span.stop
+    ).tolist()
+    if first == stop:
+        return np.empty((0, encoder.width), np.float32), range(first, stop)
+    part = (
+        nodes
+        if stop - first == nodes.count
+        else NodeRange(nodes, range(first - nodes.start, stop - nodes.start))
+    )
+    rows = encoder.encode(part, may_be_sparse=False)
+    assert isinstance(rows, Tensor)
+    return rows.numpy(), range(first, stop)
 
 
 @contextmanager
 def open_sharded_site(
-    team: Team, graph: Graph, encoder: Encoder, sampler: Sampler | None, precision: str, layout: Layout
+    team: Team,
+    graph: Graph,
+    encoder: Encoder | Encoders,
+    sampler: Sampler | None,
+    precision: str,
+    layout: Layout,
 ) -> Iterator[Site]:
     site = ShardedSite(team, graph, encoder, sampler, precision, layout)
     with site.exchange.serving():

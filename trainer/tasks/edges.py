@@ -4,30 +4,42 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
 from graphmill.common.errors import InputError
 from graphmill.common.section import as_input_error
 from graphmill.samplers import Batch, Sampler
-from graphmill.samplers.groups import EdgeEnds
+from graphmill.samplers.groups import EdgeEnds, asked_at
 from graphmill.storage.columns import Columns
-from graphmill.storage.graph import Graph
+from graphmill.storage.graph import Graph, Order
 from graphmill.storage.sources import Source
 from graphmill.storage.tables import Table
+from graphmill.storage.times import NOW, as_times, just_before, require_one_clock
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.scoring import Pass, Scorer
 from graphmill.trainer.tasks.labelled import Classification, Labelled, Regression
 from graphmill.trainer.tasks.objective import Objective
-from graphmill.trainer.tasks.task import Defaults, Output, Query, Task, require_given_seeds
+from graphmill.trainer.tasks.task import Defaults, Output, Query, Timed, only_choice, require_given_seeds
 
 _PAIRS_BYTES = 2**24
 
 
-class OnPairs(Task):
+class OnPairs(Timed):
     """What the tasks whose items are edges share."""
 
+    relation: str | None = None
+    """With several relations, the one to predict. Default: the one with the label."""
+
     outputs_embeddings: ClassVar[bool] = True
+
+    def focus(self, graph: Graph) -> Graph:
+        name = self.relation or only_choice(graph.relations, getattr(self, "label", None), "task.relation")
+        return graph.in_order(Order(timed=self.use_time)).focus(relation=name)
+
+    def times(self, graph: Graph) -> np.ndarray | None:
+        return graph.edges.times
 
     def table(self, graph: Graph) -> Columns:
         return graph.edges
@@ -60,7 +72,7 @@ class OnEdges(OnPairs, Labelled):
 
     def network(self, model: Architecture, inputs: int, objective: Objective, sides: Sides) -> Network:
         network = model.build(inputs, None, sides)
-        network.head = PairMlp(network.width, objective.outputs, sides.edges)
+        network.head = PairMlp(network.width, objective.outputs, sides.items)
         return network
 
     def outputs(self, head: nn.Module, out: Tensor, batch: Batch) -> Tensor:
@@ -69,26 +81,36 @@ class OnEdges(OnPairs, Labelled):
 
     def plan(self, scorer: Scorer, items: np.ndarray) -> Pass:
         pairs = np.column_stack([ends[items] for ends in scorer.graph.edges.ends])
-        score = self._plan_pairs(scorer, pairs, lambda rows: scorer.edge_features(items[rows]))
+        times = asked_at(scorer.graph, items)
+        score = self._plan_pairs(scorer, pairs, times, lambda rows: scorer.edge_features(items[rows]))
         return lambda network: ((items[rows], out) for rows, out in score(network))
 
     def predict(self, scorer: Scorer, network: Network, objective: Objective, query: Query) -> Output:
         query.allow("pairs")
         graph = scorer.graph
         if query.pairs is None:
-            for edges, out in self.plan(scorer, query.share.of(np.arange(graph.num_edges)))(network):
-                yield pair_ids(graph, *(ends[edges] for ends in graph.edges.ends)) | objective.columns(out)
-        elif scorer.facts.edges:
+            for edges, out in self.plan(scorer, query.share.of(np.arange(graph.edges.count)))(network):
+                ids = pair_ids(graph, *(ends[edges] for ends in graph.edges.ends))
+                yield ids | _time_column(graph, edges) | objective.columns(out)
+        elif scorer.facts.edges_are_items:
             raise InputError(
                 "The model reads edge features, which `pairs` lack. Import them as edges instead."
             )
         else:
-            pairs = query.share.of(find_pairs(graph, query.pairs))
-            for rows, out in self._plan_pairs(scorer, pairs, lambda rows: None)(network):
+            pairs, times = map(query.share.of, find_pairs(graph, query.pairs))
+            for rows, out in self._plan_pairs(scorer, pairs, times, lambda rows: None)(network):
                 yield pair_ids(graph, *pairs[rows].T) | objective.columns(out)
 
-    def _plan_pairs(self, scorer: Scorer, pairs: np.ndarray, features: Callable[[np.ndarray], Any]) -> Pass:
-        return scorer.of_groups(pairs, lambda head, rows, ends: head(ends[:, 0], ends[:, 1], features(rows)))
+    def _plan_pairs(
+        self,
+        scorer: Scorer,
+        pairs: np.ndarray,
+        times: np.ndarray | None,
+        features: Callable[[np.ndarray], Any],
+    ) -> Pass:
+        return scorer.of_groups(
+            pairs, lambda head, rows, ends: head(ends[:, 0], ends[:, 1], features(rows)), times
+        )
 
 
 class EdgeClassification(OnEdges, Classification):
@@ -113,8 +135,11 @@ class PairMlp(nn.Module):
         return self.output((self.source(src) + self.destination(dst) + self.product(joint)).relu())
 
 
-def find_pairs(graph: Graph, pairs: Any) -> np.ndarray:
-    """Return [pairs, 2] node numbers. The table's columns are named as the edges' were, or src and dst."""
+def find_pairs(graph: Graph, pairs: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return [pairs, 2] node numbers, and the latest time that each pair may see.
+
+    The table's columns are named as the edges' were, or src and dst. With no time, a pair is asked about now.
+    """
     named = [graph.relation.src, graph.relation.dst]
     with as_input_error("pairs"):
         table = Table(Source.model_validate(pairs), "pairs", [*named, "src", "dst"])
@@ -123,11 +148,22 @@ def find_pairs(graph: Graph, pairs: Any) -> np.ndarray:
         raise InputError(
             f"{table.name} has no column {missing[0]!r}. Name its columns {' and '.join(named)}."
         )
-    batches = table.batches(_PAIRS_BYTES, columns)
-    found = [np.column_stack([graph.find(batch[name]) for name in columns]) for batch in batches]
-    return np.concatenate([np.empty((0, 2), np.int64), *found])
+    timed = [name for name in table.schema.names if name == graph.relation.time]
+    schema = pa.schema(table.schema.field(name) for name in columns + timed)
+    rows = pa.Table.from_batches(table.batches(_PAIRS_BYTES, schema.names), schema)
+    found = np.column_stack([graph.edges.src.find(rows[0]), graph.edges.dst.find(rows[1])])
+    if not timed:
+        return found, np.full(len(found), NOW)
+    place = f"{table.name}: column {timed[0]!r}"
+    require_one_clock({place: rows[2].type, "The edges' time": graph.edges.column_type(timed[0])})
+    return found, np.nan_to_num(just_before(as_times(rows[2], place)), nan=NOW)
 
 
 def pair_ids(graph: Graph, src: np.ndarray, dst: np.ndarray) -> dict[str, Any]:
-    ends = {graph.relation.src: src, graph.relation.dst: dst}
-    return {name: graph.ids.take(nodes).combine_chunks() for name, nodes in ends.items()}
+    return {graph.relation.src: graph.edges.src.ids_of(src), graph.relation.dst: graph.edges.dst.ids_of(dst)}
+
+
+def _time_column(graph: Graph, edges: np.ndarray) -> dict[str, Any]:
+    """It tells apart the edges between one pair."""
+    name = graph.relation.time
+    return {name: graph.edges.column(name).take(edges).combine_chunks()} if name else {}

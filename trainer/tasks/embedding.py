@@ -15,13 +15,13 @@ from graphmill.storage.graph import Graph
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.tasks.objective import Objective
 from graphmill.trainer.tasks.splits import Splits
-from graphmill.trainer.tasks.task import Defaults, Task, require_given_seeds
+from graphmill.trainer.tasks.task import AboutNodes, Defaults, require_given_seeds
 
 Steps = Annotated[int, Field(ge=1, le=256)]
 Odds = Annotated[float, Field(ge=0.1, le=10)]
 
 
-class Embedding(Task):
+class Embedding(AboutNodes):
     type: Literal["embedding"] = "embedding"
     length: Steps | None = None
     """Steps in a walk. Default: 20 for `deepwalk`, and otherwise 3."""

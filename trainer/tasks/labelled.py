@@ -9,37 +9,43 @@ import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError
 from graphmill.samplers import Sampler
-from graphmill.storage.graph import Graph
+from graphmill.storage.graph import Graph, Order
 from graphmill.storage.ids import is_text
 from graphmill.storage.vectors import is_list
 from graphmill.trainer.tasks.amounts import Amounts
 from graphmill.trainer.tasks.classes import Classes, ClassSets, ClassWeights
 from graphmill.trainer.tasks.objective import Objective
 from graphmill.trainer.tasks.splits import Split, Splits, parts_of
-from graphmill.trainer.tasks.task import Task
+from graphmill.trainer.tasks.task import AboutNodes, Task, Timed, only_choice
 
 
 class Labelled(Task):
     label: str = "label"
     """The column to predict. Rows without a label still pass messages."""
     split: Split | None = None
-    """A column of train, val and test, or three fractions. Default: `split`, else [0.8, 0.1, 0.1]."""
+    """A column of train, val and test; three fractions; or `time`, as in `{time: [0.8, 0.1, 0.1]}`.
+    Default: `split`, else [0.8, 0.1, 0.1]."""
 
     @abstractmethod
     def _objective(self, seen: pa.ChunkedArray) -> Objective: ...
 
     def splits(self, graph: Graph) -> Splits:
         table = self.table(graph)
-        labels = table.column(self.label)
-        missing = labels.is_null(nan_is_null=True)
-        if is_text(labels.type):
-            missing = pc.or_kleene(missing, pc.equal(pc.utf8_trim_whitespace(labels), ""))
-        splits = Splits.of(parts_of(graph, table, self.split), ~missing.to_numpy())
+        splits = Splits.of(*self._parts(graph))
         if not len(splits.train):
             raise InputError(
                 f"No labelled {table.noun} falls in the training split. Check task.label and task.split."
             )
         return splits
+
+    def _parts(self, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's split, and whether it has a label."""
+        labels = self.table(graph).column(self.label)
+        missing = labels.is_null(nan_is_null=True)
+        if is_text(labels.type):
+            missing = pc.or_kleene(missing, pc.equal(pc.utf8_trim_whitespace(labels), ""))
+        is_labelled = ~missing.to_numpy()
+        return parts_of(graph, self.table(graph), self.split, counted=is_labelled), is_labelled
 
     def fit(self, graph: Graph, splits: Splits) -> Objective:
         table = self.table(graph)
@@ -74,11 +80,21 @@ class Regression(Labelled):
         return Amounts.fit(self.label, seen, self.metric, self.log)
 
 
-class OnNodes(Labelled):
+class OnNodes(Labelled, AboutNodes, Timed):
+    def focus(self, graph: Graph) -> Graph:
+        name = self.node_type or only_choice(graph.types, self.label, "task.node_type")
+        return graph.in_order(Order((name,), timed=self.use_time))
+
+    def times(self, graph: Graph) -> np.ndarray | None:
+        return graph.times
+
+    def _seed_times(self, graph: Graph, nodes: np.ndarray) -> np.ndarray | None:
+        return None if graph.times is None else graph.times_of(nodes)
+
     def training_graph(self, graph: Graph, sampler: Sampler) -> Graph:
         if not sampler.inductive:
             return graph
-        return graph.without(np.flatnonzero(np.isin(parts_of(graph, graph, self.split), [1, 2])))
+        return graph.without(np.flatnonzero(np.isin(self._parts(graph)[0], [1, 2])))
 
 
 class NodeClassification(OnNodes, Classification):

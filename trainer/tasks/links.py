@@ -10,12 +10,13 @@ from torch.nn import functional
 
 from graphmill.common.errors import InputError
 from graphmill.common.jit import kernel
-from graphmill.common.keys import below, draw
+from graphmill.common.keys import draw, uniform
 from graphmill.samplers import Batch, Full, Sampler
-from graphmill.samplers.groups import Links, Negatives
+from graphmill.samplers.groups import Links, Negatives, asked_at, is_undated, times_of
 from graphmill.samplers.kernels import pick
+from graphmill.storage.edits import edge_keys
 from graphmill.storage.graph import Graph
-from graphmill.storage.topology import count_edges, pair_keys, place_edges
+from graphmill.storage.topology import count_edges, place_edges
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.scoring import Pass, Scorer
 from graphmill.trainer.tasks.edges import OnPairs, PairMlp, find_pairs, pair_ids
@@ -35,9 +36,10 @@ _SCORES_AT_ONCE = 2**24
 class LinkPrediction(OnPairs):
     type: Literal["link_prediction"] = "link_prediction"
     split: Split | None = None
-    """An edge column of train, val and test, or three fractions. Default: `split`, else [0.85, 0.05, 0.1]."""
+    """An edge column of train, val and test; three fractions; or `time`, as in `{time: [0.8, 0.1, 0.1]}`.
+    Default: `split`, else [0.85, 0.05, 0.1]."""
     scorer: Literal["dot", "distmult", "mlp"] | None = None
-    """What makes a score of two nodes' rows. Default: `dot`, or `mlp` on a directed graph."""
+    """What makes a score of two nodes' rows. Default: `dot`, or `mlp` for directed edges within one type."""
     negatives: Annotated[int, Field(ge=1, le=1024)] = 1
     """False destinations for each edge in training."""
     negative_sampling: Negatives = "uniform"
@@ -54,11 +56,18 @@ class LinkPrediction(OnPairs):
         return Splits(splits.train, *(rows[:: 1 + len(rows) // _MOST_SCORED_EDGES] for rows in splits[1:]))
 
     def fit(self, graph: Graph, splits: Splits) -> Objective:
-        return Ranking(metric=self.metric, negatives=self.ranked_against, directed=graph.relation.directed)
+        has_order = graph.relation.directed and (graph.edges.src is graph.edges.dst or self.scorer == "mlp")
+        return Ranking(metric=self.metric, negatives=self.ranked_against, directed=has_order)
 
     def training_graph(self, graph: Graph, sampler: Sampler) -> Graph:
         graph, is_held_out = super().training_graph(graph, sampler), self._parts(graph)[1]
-        if sampler.batch_size >= (shown := int(np.count_nonzero(~is_held_out))):
+        if self.negative_sampling == "in_batch" and graph.edges.dst.times is not None:
+            raise InputError(
+                "task.negative_sampling is in_batch, which could give a node that does not exist yet. "
+                "Use uniform or degree."
+            )
+        shown = int(np.count_nonzero(~is_held_out[: graph.edges.count]))
+        if sampler.batch_size >= shown and not graph.edges.is_timed:
             raise InputError(
                 f"A step's edges carry no messages, so a sampler.batch_size of {sampler.batch_size:,} would "
                 f"leave none of the {shown:,}. Lower it, or leave it out."
@@ -106,7 +115,7 @@ class LinkPrediction(OnPairs):
             scores = torch.cat([head(x[:, :1], x[:, 1:-2]), head(x[:, -2:-1], x[:, -1:])], dim=1)
             return scores.masked_fill(torch.from_numpy(is_missing[rows]).to(x.device), -torch.inf)
 
-        run = scorer.of_groups(groups, score)
+        run = scorer.of_groups(groups, score, asked_at(scorer.graph, items))
         return lambda network: ((items[rows], out) for rows, out in run(network))
 
     def predict(self, scorer: Scorer, network: Network, objective: Objective, query: Query) -> Output:
@@ -114,20 +123,29 @@ class LinkPrediction(OnPairs):
             yield from _best_new_links(scorer, network, query)
             return
         query.allow("pairs")
-        pairs = query.share.of(find_pairs(scorer.graph, query.pairs))
-        for rows, out in scorer.of_groups(pairs, lambda head, _, x: head(x[:, :1], x[:, 1:]))(network):
+        pairs, times = map(query.share.of, find_pairs(scorer.graph, query.pairs))
+        for rows, out in scorer.of_groups(pairs, lambda head, _, x: head(x[:, :1], x[:, 1:]), times)(network):
             yield pair_ids(scorer.graph, *pairs[rows].T) | objective.columns(out[:, 0])
 
     def _parts(self, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-        """Return each edge's split, and whether it joins the same two nodes as a held-out edge."""
-        parts, (src, dst) = parts_of(graph, graph.edges, self.split, _FRACTIONS), graph.edges.ends
+        """Return the split of each edge to predict, and which edges of any relation must carry no messages.
+
+        Those are the held-out edges, and others between the same two nodes, unless time puts them earlier.
+        """
+        edges = graph.edges
+        parts, (src, dst) = parts_of(graph, edges, self.split, _FRACTIONS), edges.ends
         parts[src == dst] = _NO_SPLIT
-        is_held_out = (parts == 1) | (parts == 2)
-        if graph.relation.columns and not isinstance(self.split, tuple):  # fractions keep copies together
-            keys = pair_keys(np.minimum(src, dst), np.maximum(src, dst))
-            is_held_out = np.isin(keys, keys[is_held_out])
-            parts[is_held_out & (parts == 0)] = _NO_SPLIT
-        return parts, is_held_out
+        is_hidden = np.zeros(graph.num_edges, bool)
+        is_hidden[: edges.count] = is_held_out = (parts == 1) | (parts == 2)
+        has_copies = edges.relation.columns and not isinstance(self.split, tuple)  # fractions keep them together
+        suspects = [edges] if has_copies and not edges.is_timed else []
+        suspects += [other for other in graph.relations[1:] if not edges.is_timed or is_undated(graph, other)]
+        for other in suspects:
+            held_out = edge_keys(src[is_held_out], dst[is_held_out], directed=False)
+            is_copy = np.isin(edge_keys(other.ends[0], other.ends[1], directed=False), held_out)
+            is_hidden[other.start : other.start + other.count] = is_copy
+        parts[is_hidden[: edges.count] & (parts == 0)] = _NO_SPLIT
+        return parts, is_hidden
 
 
 class Ranking(Objective):
@@ -184,20 +202,23 @@ class _MlpScorer(PairMlp):
 def _questions(graph: Graph, edges: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return rows of [src, dst, false destinations, a false pair], and which of their scores to ignore.
 
-    They depend on the edge alone. No false pair is a loop, or an edge of any split.
+    They depend on the edge alone. No false pair is a loop, an edge of any split, or of the future.
     """
     src, dst = (ends[edges] for ends in graph.edges.ends)
     if not graph.relation.directed:  # the stored order would always ask for the later node
-        is_turned = _random_nodes(edges, np.zeros(len(edges), np.int64), 2) == 1
+        is_turned = _draws(edges, np.zeros(len(edges), np.int64)) >= 0.5
         src, dst = np.where(is_turned, dst, src), np.where(is_turned, src, dst)
     firsts, seconds = np.repeat(src[:, None], count + 1, axis=1), np.empty((len(edges), count + 1), np.int32)
     rows, columns = (part.ravel() for part in np.indices(seconds.shape))
     for trial in range(1, _TRIALS + 1):
-        seconds[rows, columns] = _random_nodes(edges[rows], trial << 32 | columns, graph.num_nodes)
+        seconds[rows, columns] = graph.edges.dst.draw(
+            _draws(edges[rows], trial << 32 | columns), times_of(graph, edges[rows])
+        )
         pairs = rows[columns == count]
-        firsts[pairs, count] = _random_nodes(edges[pairs], np.full(len(pairs), -trial), graph.num_nodes)
+        draws = _draws(edges[pairs], np.full(len(pairs), -trial))
+        firsts[pairs, count] = graph.edges.src.draw(draws, times_of(graph, edges[pairs]))
         first, second = firsts[rows, columns], seconds[rows, columns]
-        is_true = (first == second) | graph.topology.has_edge(first, second)
+        is_true = (first == second) | graph.links.has_edge(first, second)
         rows, columns = rows[is_true], columns[is_true]
     is_missing = np.zeros((len(edges), count + 2), bool)
     is_missing[rows, columns + 1] = True
@@ -205,28 +226,35 @@ def _questions(graph: Graph, edges: np.ndarray, count: int) -> tuple[np.ndarray,
 
 
 @kernel
-def _random_nodes(edges: np.ndarray, counters: np.ndarray, bound: int) -> np.ndarray:
-    return np.array([below(draw(draw(0x11AC5, edges[i]), counters[i]), bound) for i in range(len(edges))])
+def _draws(edges: np.ndarray, counters: np.ndarray) -> np.ndarray:
+    return np.array([uniform(draw(draw(0x11AC5, edges[i]), counters[i])) for i in range(len(edges))])
 
 
 @torch.no_grad()
 def _best_new_links(scorer: Scorer, network: Network, query: Query) -> Output:
-    """Score each wanted node against every node, and keep the best that it has no edge to yet."""
+    """Score each wanted node against every possible end, and keep the best that it has no edge to yet."""
     graph, top_k = scorer.graph, _TOP_K if query.top_k is None else query.top_k
     if top_k < 1:
         raise InputError(f"top_k is {top_k}, but must be 1 or more.")
-    offsets, targets = graph.offsets, graph.neighbours
+    query.allow("nodes", "top_k")
+    (offsets, targets), span = graph.links.csc, graph.edges.dst.span
     if graph.relation.directed:
         backward = [tuple(reversed(graph.edges.ends))]
-        offsets, targets = count_edges(backward, graph.num_nodes, False), np.empty(graph.num_edges, np.int32)
+        offsets, targets = (
+            count_edges(backward, graph.num_nodes, False),
+            np.empty(graph.edges.count, np.int32),
+        )
         place_edges(backward, offsets, targets, False)
     x, wanted = torch.cat([out for _, out in scorer.of_nodes(None)(network)]), query.node_numbers(graph)
-    cost = len(x) * (x.shape[1] if isinstance(network.head, _MlpScorer) else 1)
+    candidates = x[None, span]
+    cost = candidates.shape[1] * (x.shape[1] if isinstance(network.head, _MlpScorer) else 1)
     for nodes in np.array_split(wanted, max(1, min(len(wanted), len(wanted) * cost // _SCORES_AT_ONCE))):
-        scores, rows = network.head(x[nodes, None], x[None]), np.arange(len(nodes))
+        scores, rows = network.head(x[nodes, None], candidates), np.arange(len(nodes))
         spans, linked = pick(offsets, nodes, values=targets)
-        scores[rows.repeat(np.diff(spans)), linked] = scores[rows, nodes] = -torch.inf
-        best, others = (part.cpu() for part in scores.topk(min(top_k, len(x))))
+        scores[rows.repeat(np.diff(spans)), linked - span.start] = -torch.inf
+        if graph.edges.src is graph.edges.dst:
+            scores[rows, nodes] = -torch.inf
+        best, others = (part.cpu() for part in scores.topk(min(top_k, scores.shape[1])))
         rows, ranks = np.nonzero(best.isfinite().numpy())
         found = {"rank": ranks + 1, "score": best.double().sigmoid().numpy()[rows, ranks]}
-        yield pair_ids(graph, nodes[rows], others.numpy()[rows, ranks]) | found
+        yield pair_ids(graph, nodes[rows], span.start + others.numpy()[rows, ranks]) | found

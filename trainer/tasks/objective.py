@@ -31,7 +31,7 @@ class Objective(BaseModel):
 
     def targets(self, table: Columns) -> Tensor:
         """Return what `loss` takes, for every row of the table."""
-        return torch.empty(table.count, 0)
+        return torch.empty(2**40, 0)  # with no labels, any item has an empty row
 
     def merit(self, metrics: dict[str, float]) -> tuple[float, float]:
         """Return what ranks epochs, higher being better. The loss breaks ties."""

@@ -1,37 +1,40 @@
 """Which rows train, which choose the best model, and which test it."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator
 
-from graphmill.common.errors import examples
+from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import kernel
 from graphmill.common.keys import draw, uniform
-from graphmill.storage.collection import Graphs
-from graphmill.storage.columns import Columns, Edges
+from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
-from graphmill.storage.ids import all_id_keys
+from graphmill.storage.graph_tables import Edges, Nodes
+from graphmill.storage.ids import all_id_keys, is_text
 from graphmill.storage.split_column import split_numbers
 
 DEFAULT_FRACTIONS = 0.8, 0.1, 0.1
 
 
 def _check_split(split: Any) -> Any:
+    parts = split["time"] if isinstance(split, dict) and split.keys() == {"time"} else split
     are_fractions = (
-        isinstance(split, list | tuple)
-        and len(split) == 3
-        and all(isinstance(part, int | float) and part >= 0 for part in split)
-        and sum(split) <= 1 + 1e-9
+        isinstance(parts, list | tuple)
+        and len(parts) == 3
+        and all(isinstance(part, int | float) and part >= 0 for part in parts)
+        and sum(parts) <= 1 + 1e-9
     )
     if not (are_fractions or isinstance(split, str)):
         raise ValueError(
-            f"is {examples([split])}, but must be a column, or three fractions such as [0.8, 0.1, 0.1]."
+            f"is {examples([split])}, but must be a column, three fractions such as [0.8, 0.1, 0.1], "
+            "or {time: [0.8, 0.1, 0.1]}."
         )
     return split
 
 
-Split = Annotated[str | tuple[float, float, float], BeforeValidator(_check_split)]
+Fractions = tuple[float, float, float]
+Split = Annotated[str | Fractions | dict[Literal["time"], Fractions], BeforeValidator(_check_split)]
 
 
 class Splits(NamedTuple):
@@ -48,18 +51,43 @@ class Splits(NamedTuple):
 
 
 def parts_of(
-    graph: Graph, table: Columns, split: Split | None, fractions: tuple[float, ...] = DEFAULT_FRACTIONS
+    graph: Graph,
+    table: Columns,
+    split: Split | None,
+    fractions: Fractions = DEFAULT_FRACTIONS,
+    counted: np.ndarray | None = None,
 ) -> np.ndarray:
     """Return 0, 1 or 2 for each row of the table in train, val or test, and 3 for the others.
 
     Fractions hash the ids, and nothing else, so that a row keeps its split as the graph grows.
     """
+    if isinstance(split, dict):
+        return _parts_by_time(table, split["time"], counted)
+    if split and (split == table.table.time or (split == "time" and not _holds_text(table, "time"))):
+        return _parts_by_time(table, fractions, counted)
     if isinstance(split, str) or (split is None and "split" in table.table.columns):
         return split_numbers(table.column(split or "split"), split or "split")
-    ids = graph.graphs.ids if isinstance(table, Graphs) else graph.ids
-    keys, bounds = all_id_keys(ids), np.cumsum(split or fractions)
-    draws = _uniform_pairs(keys, *table.ends) if isinstance(table, Edges) else _uniform(keys)
-    return np.searchsorted(bounds, draws, "right").astype(np.int8)
+    if isinstance(table, Edges):
+        draws = _uniform_pairs(np.concatenate([nodes.keys for nodes in graph.types]), *table.ends)
+    else:
+        draws = _uniform(table.keys if isinstance(table, Nodes) else all_id_keys(graph.graphs.ids))
+    return np.searchsorted(np.cumsum(split or fractions), draws, "right").astype(np.int8)
+
+
+def _holds_text(table: Columns, name: str) -> bool:
+    return name in table.table.columns and is_text(table.column_type(name))
+
+
+def _parts_by_time(table: Columns, fractions: Fractions, counted: np.ndarray | None) -> np.ndarray:
+    """The oldest rows train. Those of one time stay together, in the earlier part."""
+    if (times := getattr(table, "times", None)) is None:
+        raise InputError(
+            f"A split by time needs the {table.noun}s' times. Name their column as the table's `time` in the "
+            "data section, and leave task.use_time on."
+        )
+    in_order = np.concatenate([[-np.inf], np.sort(times if counted is None else times[counted])])
+    latest = in_order[np.rint(np.cumsum(fractions) * (len(in_order) - 1)).astype(int)]
+    return np.searchsorted(latest, times).astype(np.int8)
 
 
 @kernel

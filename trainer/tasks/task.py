@@ -1,18 +1,19 @@
 """What the loop, evaluation and prediction ask of a task. Items are the rows of its table."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
-from graphmill.common.errors import InputError
+from graphmill.common.errors import InputError, examples
 from graphmill.common.section import Section
 from graphmill.samplers import Batch, Cluster, Sampler, Share
 from graphmill.samplers.saint import Saint
 from graphmill.storage.columns import Columns
-from graphmill.storage.graph import Graph
+from graphmill.storage.graph import Graph, Order
+from graphmill.storage.graph_tables import Edges, Nodes
 from graphmill.trainer import ops
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.scoring import Pass, Scorer
@@ -29,16 +30,17 @@ class Query(NamedTuple):
     nodes: Any = None  # the user's ids
     pairs: Any = None  # a table, or the path of one
     top_k: int | None = None
+    node_type: str | None = None  # to embed; by default the task's
     share: Share = Share()  # of the items, unless the site divides them itself
 
     def allow(self, *names: str) -> None:
-        for name in ("nodes", "pairs", "top_k"):
+        for name in ("nodes", "pairs", "top_k", "node_type"):
             if name not in names and getattr(self, name) is not None:
                 offered = f" Choose rows with {' or '.join(names)}." if names else ""
                 raise InputError(f"`{name}` does not apply to this model's task.{offered}")
 
-    def node_numbers(self, graph: Graph) -> np.ndarray:
-        every = np.arange(graph.num_nodes) if self.nodes is None else np.unique(graph.find(self.nodes))
+    def node_numbers(self, kind: Nodes) -> np.ndarray:
+        every = np.r_[kind.span] if self.nodes is None else np.unique(kind.find(self.nodes))
         return self.share.of(every.astype(np.int32))
 
 
@@ -52,6 +54,14 @@ class Task(Section):
 
     @abstractmethod
     def fit(self, graph: Graph, splits: Splits) -> Objective: ...
+
+    def focus(self, graph: Graph) -> Graph:
+        """Return the graph with this task's table first. Here, the items have no time of their own."""
+        return graph.in_order(Order(timed=False))
+
+    def times(self, graph: Graph) -> np.ndarray | None:
+        """Return the time of each row of the table."""
+        return None
 
     def table(self, graph: Graph) -> Columns:
         return graph
@@ -91,20 +101,51 @@ class Task(Section):
 
     def plan(self, scorer: Scorer, items: np.ndarray) -> Pass:
         """Plan what the objective takes for some ascending items, outside training."""
-        return scorer.of_nodes(items)
+        return scorer.of_nodes(items, self._seed_times(scorer.graph, items))
 
     def predict(self, scorer: Scorer, network: Network, objective: Objective, query: Query) -> Output:
+        query.allow("nodes")
         return self._of_nodes(scorer, network, query, objective.columns, hidden=False)
 
     def embed(self, scorer: Scorer, network: Network, query: Query) -> Output:
+        query.allow("nodes", "node_type")
         return self._of_nodes(scorer, network, query, embedding_column, hidden=not self.outputs_embeddings)
 
     def _of_nodes(self, scorer: Scorer, network: Network, query: Query, columns: Any, hidden: bool) -> Output:
-        query.allow("nodes")
-        graph, ids = scorer.graph, scorer.graph.ids.combine_chunks()
-        wanted = None if query.nodes is None and query.share.size == 1 else query.node_numbers(graph)
-        for nodes, out in scorer.of_nodes(wanted, hidden=hidden)(network):
-            yield {graph.node_type.id: ids.take(nodes), **columns(out)}
+        graph = scorer.graph
+        kind = graph.nodes_of(query.node_type or graph.name)
+        is_all = query.nodes is None and query.share.size == 1 and self.times(graph) is None
+        wanted = None if is_all else query.node_numbers(kind)
+        times = None if wanted is None else self._seed_times(graph, wanted)
+        for nodes, out in scorer.of_nodes(wanted, times, hidden=hidden)(network):
+            own = slice(*np.searchsorted(nodes, [kind.start, kind.span.stop]))
+            yield {kind.node_type.id: kind.ids_of(nodes[own]), **columns(out[own])}
+
+    def _seed_times(self, graph: Graph, nodes: np.ndarray) -> np.ndarray | None:
+        return None
+
+
+class Timed(Task):
+    use_time: bool = True
+    """Whether each row sees only what existed at its own time, if the tables have a time column."""
+
+
+class AboutNodes(Task):
+    node_type: str | None = None
+    """With several node types, the one to predict or embed. Default: the one with the label, or the first."""
+
+    def focus(self, graph: Graph) -> Graph:
+        return super().focus(graph).focus(self.node_type)
+
+
+def only_choice(tables: Sequence[Nodes | Edges], label: str | None, setting: str) -> str:
+    """Return the name of the only table, or of the only one with the label."""
+    names = [table.name for table in tables if len(tables) == 1 or label in table.table.columns]
+    if len(names) != 1:
+        raise InputError(
+            f"Say in {setting} what to predict: one of {examples([table.name for table in tables], 12)}."
+        )
+    return names[0]
 
 
 def require_given_seeds(sampler: Sampler) -> None:

@@ -1,0 +1,129 @@
+"""A graph's node types and relations. Their rows are numbered one table after another."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from graphmill.common.errors import InputError, examples
+from graphmill.common.files import Place
+from graphmill.common.keys import derive
+from graphmill.storage.columns import Columns
+from graphmill.storage.ids import IdIndex, all_id_keys, as_ids
+from graphmill.storage.manifest import DST, SRC, NodeType, Relation, StoredTable
+from graphmill.storage.partitions import read_partitions
+from graphmill.storage.times import ALWAYS, as_times
+from graphmill.storage.working_copy import map_arrays, new_arrays
+
+
+class Nodes(Columns):
+    """The nodes of one type. Row i of the table is the graph's node `start + i`."""
+
+    def __init__(self, path: Place, version: int, node_type: NodeType, start: int) -> None:
+        super().__init__(path, version, node_type, "node" if node_type.name == "node" else node_type.name)
+        self.node_type, self.name, self.start = node_type, node_type.name, start
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.count)
+
+    @cached_property
+    def ids(self) -> pa.ChunkedArray:
+        """The user's id of each row."""
+        return self.column(self.node_type.id)
+
+    @property
+    def keys(self) -> np.ndarray:
+        """An integer for each row, from its id and its type alone, so that it lasts across versions."""
+        return all_id_keys(self.ids) ^ (0 if self.name == "node" else derive(self.name))
+
+    @cached_property
+    def times(self) -> np.ndarray | None:
+        """When each row's node appeared."""
+        return _own_times(self, self.node_type)
+
+    def find(self, ids: Any) -> np.ndarray:
+        """Return the node numbers of a sequence of the user's ids."""
+        ids = [ids] if np.isscalar(ids) else ids
+        values = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else pa.array(ids)
+        numbers = self._index.find(as_ids(values, "The list of nodes"))
+        if (numbers < 0).any():
+            unknown = values.filter(numbers < 0)
+            raise InputError(
+                f"{len(unknown):,} {self.noun} ids are not in {self}, "
+                f"such as {examples(unknown[:4].to_pylist())}."
+            )
+        return self.start + numbers
+
+    def draw(self, draws: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
+        """Map rows of numbers in [0, 1) evenly to these nodes, or to those that exist at each row's time."""
+        if times is None or self.times is None:
+            return self.start + (draws * self.count).astype(np.int64)
+        rows, in_order = self._by_time
+        counts = np.searchsorted(in_order, times, "right").reshape(-1, *[1] * (draws.ndim - 1))
+        return self.start + rows[(draws * counts).astype(np.int64)]
+
+    @cached_property
+    def _by_time(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.times is not None
+        return (rows := np.argsort(self.times, kind="stable")), self.times[rows]
+
+    def ids_of(self, nodes: np.ndarray) -> pa.Array:
+        return self._flat_ids.take(nodes - self.start)
+
+    @cached_property
+    def _flat_ids(self) -> pa.Array:
+        return self.ids.combine_chunks()
+
+    @cached_property
+    def _index(self) -> IdIndex:
+        return IdIndex(self.ids)
+
+
+class Edges(Columns):
+    """The edges of one relation. Row i of the table is the graph's edge `start + i`."""
+
+    def __init__(self, relation: Relation, start: int, src: Nodes, dst: Nodes) -> None:
+        super().__init__(src.path, src.version, relation, "edge")
+        self.relation, self.name, self.start, self.src, self.dst = relation, relation.name, start, src, dst
+
+    @cached_property
+    def ends(self) -> list[np.ndarray]:
+        """The node numbers of each row's source, and of its destination."""
+
+        def build(path: Path) -> None:
+            with new_arrays(path, src=(np.int32, self.count), dst=(np.int32, self.count)) as (src, dst):
+                first = 0
+                for table in read_partitions(self.path, self.table.partitions, [SRC, DST]):
+                    rows, first = slice(first, first + len(table)), first + len(table)
+                    src[rows], dst[rows] = self.ends_in(table)
+
+        return map_arrays(self.derive("ends", f"{self.src.start} {self.dst.start}", build))
+
+    def ends_in(self, partition: pa.Table) -> list[np.ndarray]:
+        """Stored numbers count within each node type."""
+        ends = [(partition[SRC].to_numpy(), self.src.start), (partition[DST].to_numpy(), self.dst.start)]
+        return [numbers + start if start else numbers for numbers, start in ends]
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.relation.time or self.src.node_type.time or self.dst.node_type.time)
+
+    @cached_property
+    def times(self) -> np.ndarray | None:
+        """When each edge appeared, which is never before its ends did."""
+        times = _own_times(self, self.relation)
+        for end, nodes in enumerate((self.src, self.dst)):
+            if nodes.times is not None:
+                of_ends = nodes.times[self.ends[end] - nodes.start]
+                times = of_ends if times is None else np.maximum(times, of_ends)
+        return times
+
+
+def _own_times(rows: Columns, table: StoredTable) -> np.ndarray | None:
+    if not table.time:
+        return None
+    times = as_times(rows.column(table.time), f"The column {table.time!r}") if rows.count else np.empty(0)
+    return np.where(np.isnan(times), ALWAYS, times)  # of nodes that only edges named

@@ -1,0 +1,72 @@
+"""The input rows of a graph with several node types, each kept at its own width."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from graphmill.samplers import Block
+from graphmill.samplers.kernels import fetch
+from graphmill.storage.graph import Graph
+from graphmill.storage.graph_tables import Nodes
+from graphmill.trainer import ops
+from graphmill.trainer.encoders import Encoders
+from graphmill.trainer.features import Encoder
+from graphmill.trainer.models.type_inputs import TypedRows
+
+Reader = Callable[[np.ndarray], ops.Rows]  # of some nodes' rows
+
+
+class TypedFeatures:
+    """`open_rows` gives the reader for a type with features, which may lie on other machines."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        encoders: Encoders,
+        open_rows: Callable[[Nodes, Encoder], Reader],
+        upload: Callable[[Any], Any],
+    ) -> None:
+        self._starts, self._upload = np.array([nodes.start for nodes in graph.types[1:]]), upload
+        self._readers: list[Reader] = []
+        learned = 0
+        for nodes, encoder in encoders.of(graph.types):
+            if encoder.learned:
+                self._readers.append(partial(_places_in_table, nodes.start - learned))
+                learned += nodes.count
+            else:
+                self._readers.append(open_rows(nodes, encoder))
+
+    def read_by(self, block: Block) -> tuple[TypedRows, Block]:
+        """Return the rows that a block on the whole graph's nodes reads, and the block that reads those."""
+        used, block = block.compacted
+        order = np.argsort(
+            np.searchsorted(self._starts, used.numpy(), "right").astype(np.int16), kind="stable"
+        )
+        places = np.empty(len(order), np.int32)
+        places[order] = np.arange(len(order))
+        sources, selves = (
+            torch.from_numpy(fetch(places, ends.numpy())) for ends in (block.sources, block.selves)
+        )
+        return self._read(used.numpy()[order]), replace(block, sources=sources, selves=selves)
+
+    def rows_of(self, nodes: np.ndarray) -> TypedRows:
+        """Return some ascending nodes' rows, on the device."""
+        return self._upload(self._read(nodes))
+
+    def _read(self, nodes: np.ndarray) -> TypedRows:
+        """A search needs only that the nodes lie type by type."""
+        parts = np.split(nodes, np.searchsorted(nodes, self._starts))
+        return TypedRows([read(part) for read, part in zip(self._readers, parts, strict=True)])
+
+
+def local_rows(nodes: Nodes, encoder: Encoder, *, may_be_sparse: bool) -> Reader:
+    rows = encoder.encode(nodes, may_be_sparse=may_be_sparse)
+    return lambda some: ops.select(rows, torch.from_numpy(some - nodes.start))
+
+
+def _places_in_table(shift: int, nodes: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(nodes - shift)
