@@ -1,6 +1,6 @@
 """The columns of one of a graph's tables, mapped from the working copy as they are first used."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +20,7 @@ class Columns:
     def __init__(self, path: Place, version: int, table: StoredTable, noun: str) -> None:
         self.path, self.version, self.table, self.noun = path, version, table, noun
         self.count = table.count
+        self._mapped: dict[tuple[str, ...], list[pa.RecordBatch]] = {}
 
     def __str__(self) -> str:
         return f"{self.path}@{self.version}"
@@ -43,6 +44,27 @@ class Columns:
                     writer.write_table(table)
 
         return map_table(self.derive("column", name, build))[name]
+
+    def take(self, names: Sequence[str], rows: np.ndarray) -> pa.RecordBatch:
+        """Return some rows, in the given order, of any number of columns."""
+        if (rows[1:] < rows[:-1]).any():
+            ascending, places = np.unique(rows, return_inverse=True)
+            return self.take(names, ascending).take(places)
+        taken = {}
+        for name in filter(self.has_matrix, names):
+            vectors = self.vectors(name, rows)
+            taken[name] = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+        if others := tuple(name for name in names if name not in taken):
+            batches = self._batches(others)
+            firsts = np.cumsum([0, *map(len, batches)])
+            spans = np.split(rows, np.searchsorted(rows, firsts[1:-1]))
+            pieces = [batches[i].take(span - firsts[i]) for i, span in enumerate(spans) if len(span)]
+            taken |= zip(others, pa.concat_batches(pieces or [batches[0][:0]]).columns, strict=True)
+        return pa.record_batch(taken)
+
+    def has_matrix(self, name: str) -> bool:
+        """Whether a column is a vector whose values were checked on import."""
+        return name in self.table.features and self.table.columns[name].startswith("fixed_size_list")
 
     def matrix(self, name: str) -> np.ndarray:
         """Return a vector column as a read-only [rows, width] float32 array. Added nodes have zeros."""
@@ -71,6 +93,22 @@ class Columns:
     def derive(self, kind: str, recipe: str, build: Callable[[Path], None]) -> pa.Buffer:
         """Map a cached file that depends only on the table and on `recipe`."""
         return derived(kind, [recipe, *(part.checksum for part in self.table.partitions)], build)
+
+    def _batches(self, names: tuple[str, ...]) -> list[pa.RecordBatch]:
+        """Map several columns, which one pass over the partitions reads."""
+
+        def build(path: Path) -> None:
+            schema = pa.schema({name: self.column_type(name) for name in names})
+            with pa.ipc.new_file(path, schema) as writer:
+                for table in read_partitions(self.path, self.table.partitions, list(names)):
+                    writer.write_table(table)
+
+        if names not in self._mapped:
+            if self.count == self.table.count:
+                self._mapped[names] = map_table(self.derive("columns", str(names), build)).to_batches()
+            else:  # a shard reads its own rows
+                self._mapped[names] = pa.table({name: self.column(name) for name in names}).to_batches()
+        return self._mapped[names]
 
     def _read(self, name: str) -> Iterator[pa.Table]:
         return read_partitions(self.path, self.table.partitions, [name])

@@ -1,15 +1,14 @@
 """All that was chosen or fitted before the first step, from which training and scoring build one network."""
 
-from functools import partial
 from typing import Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from graphmill.common.errors import InputError
+from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.trainer.facts import NO_FACTS, Facts
-from graphmill.trainer.features import Encoder
+from graphmill.trainer.features import Encoder, Reserved, require_known
 from graphmill.trainer.models import AnyArchitecture, Architecture, Network, Sides
 from graphmill.trainer.models.node_table import NodeTable
 from graphmill.trainer.tasks import AnyObjective, AnyTask, OnGraphs, OnNodes, Splits, Task
@@ -24,47 +23,52 @@ class Blueprint(BaseModel):
     encoder: Encoder
     edge_encoder: Encoder | None = None
     graph_encoder: Encoder | None = None
+    notes: list[str] = []  # on the columns of each table that the model could read
 
     @classmethod
     def fit(cls, graph: Graph, task: Task, splits: Splits, model: Architecture) -> Self:
         """Fit everything on the training rows alone."""
-        features = [name for table in graph.manifest.tables for name in table.features]
-        if unknown := [name for name in model.categories if name not in features]:
-            raise InputError(
-                f"model.categories has {unknown[0]!r}, which is no feature. List it in the data too."
-            )
-        nodes, fit = (
-            task.training_nodes(graph, splits.train),
-            partial(Encoder.fit, categories=model.categories),
-        )
-        encoder, edges, graphs = fit(graph, nodes), None, None
+        tables = [graph, graph.edges, *([graph.graphs] if graph.manifest.graphs else [])]
+        require_known(tables, model.categories, model.ignore)
+        objective, nodes = task.fit(graph, splits), task.training_nodes(graph, splits.train)
+        targets, notes = objective.targets(task.table(graph)).numpy(), list[str]()
+
+        def fit(table: Columns, rows: np.ndarray) -> Encoder | None:
+            reserved = Reserved.by(task)
+            if reserved.label and table is task.table(graph):
+                reserved = reserved._replace(targets=targets[rows])
+            elif isinstance(task, OnGraphs):  # a graph's label may have been copied to its nodes or edges
+                owners = graph.graphs.of_nodes[rows if table is graph else graph.edges.ends[0][rows]]
+                reserved = reserved._replace(targets=targets[owners], owners=owners)
+            encoder = Encoder.fit(table, rows, reserved, categories=model.categories, ignore=model.ignore)
+            notes.extend(f"{table.noun} columns, {note}" for note in encoder.notes())
+            return encoder if encoder.parts else None
+
+        encoder, edges, graphs = fit(graph, nodes) if model.reads_features else None, None, None
         # A row for each node of a collection would say nothing about a graph that training never saw.
-        if not model.reads_features or not (encoder.parts or graph.manifest.graphs):
-            encoder = Encoder(columns=[], learned=(graph.num_nodes, model.embedding or model.hidden or 1))
+        if not model.reads_features or not (encoder or graph.manifest.graphs):
+            encoder = Encoder(learned=(graph.num_nodes, model.embedding or model.hidden or 1))
         if (
-            graph.relation.features
+            graph.relation.columns
             and graph.num_edges
             and (model.reads_edge_features or isinstance(task, OnEdges))
         ):
             rows = splits.train if task.table(graph) is graph.edges else _edges_at(graph, nodes)
             edges = fit(graph.edges, rows)
-        if (
-            graph.manifest.graphs
-            and graph.manifest.graphs.features
-            and (isinstance(task, OnGraphs) or model.needs_whole_graphs)
-        ):
+        if graph.manifest.graphs and (isinstance(task, OnGraphs) or model.needs_whole_graphs):
             graphs = fit(
                 graph.graphs,
                 splits.train if isinstance(task, OnGraphs) else np.unique(graph.graphs.of_nodes[nodes]),
             )
         return cls(
             task=task,
-            objective=task.fit(graph, splits),
+            objective=objective,
             architecture=model.fitted(graph, nodes),
             directed=graph.relation.directed,
-            encoder=encoder,
+            encoder=encoder or Encoder(),
             edge_encoder=edges,
             graph_encoder=graphs,
+            notes=notes,
         )
 
     def facts(self) -> Facts:

@@ -1,6 +1,6 @@
 """Batches with their features and labels attached, for a training loop of the user's own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,7 @@ from graphmill.samplers import Batch, Block, Sampler
 from graphmill.samplers.base import DEFAULT_LAYERS
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
-from graphmill.trainer.features import Encoder
+from graphmill.trainer.features import Encoder, Reserved, given_features, require_known
 from graphmill.trainer.inputs import Inputs
 from graphmill.trainer.tasks import AnyTask, Objective, OnNodes, Splits
 from graphmill.trainer.tasks.splits import parts_of
@@ -28,6 +28,7 @@ class Loader:
 
     The seeds are the nodes of `split`, or the given ids. With no labels and no splits, all nodes train.
     Features are encoded, and classes numbered, from the training rows, as `train` does it.
+    `categories` and `ignore` are as in a job's `model`.
     """
 
     def __init__(
@@ -38,11 +39,15 @@ class Loader:
         split: str = "train",
         seeds: Any = None,
         task: OnNodes | dict[str, Any] | None = None,
+        categories: Sequence[str] = (),
+        ignore: Sequence[str] = (),
         shuffle: bool = True,
         seed: int = 0,
     ) -> None:
         self.graph, self.shuffle, self.seed = graph, shuffle, seed
         self.epoch = 0
+        require_known([graph], categories, ignore)
+        self._choices = {"categories": categories, "ignore": ignore}
         with as_input_error("task"):
             chosen: object = TypeAdapter(AnyTask).validate_python(task or {})
         if not isinstance(chosen, OnNodes):
@@ -71,7 +76,11 @@ class Loader:
 
     @property
     def num_features(self) -> int:
-        return self._encoder.width
+        return self._features.shape[1]
+
+    def notes(self) -> list[str]:
+        """Say which columns `x` is made of and how, and which are left out."""
+        return self._encoder.notes()
 
     @property
     def classes(self) -> list[Any]:
@@ -89,13 +98,21 @@ class Loader:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        if not self.graph.node_type.features:
-            raise InputError("The nodes have no features for `x`. List their columns in data.nodes.features.")
-        return Encoder.fit(self.graph, self._splits.train)
+        rows, reserved = self._splits.train, Reserved.by(self._task)
+        if given_features(self.graph, self._choices["ignore"]) is None:
+            if not self._is_labelled:  # any column could be the label of the user's loop
+                return Encoder()
+            reserved = reserved._replace(targets=self._targets.numpy()[rows])
+        return Encoder.fit(self.graph, rows, reserved, **self._choices)
 
     @cached_property
-    def _features(self) -> ops.Rows:
-        return self._encoder.encode(self.graph, may_be_sparse=False)
+    def _features(self) -> Tensor:
+        if not self._encoder.parts:
+            raise InputError(
+                "The nodes have no features for `x`. List their columns in data.nodes.features"
+                f"{'' if self._is_labelled else ', or name the label in `task` to use all the others'}."
+            )
+        return ops.dense_rows(self._encoder.encode(self.graph, may_be_sparse=False))
 
     @cached_property
     def _objective(self) -> Objective:
@@ -150,7 +167,7 @@ class LoadedBatch:
 
     def to_dgl(self) -> list[Any]:
         """Return a DGL block for each layer, with node numbers under `dgl.NID`, `feat` and `label`."""
-        nodes, has_features = self.input_nodes, bool(self._loader.graph.node_type.features)
+        nodes, has_features = self.input_nodes, bool(self._loader._encoder.parts)
         blocks = Inputs(
             self.x if has_features else nodes.new_empty(len(nodes), 0).float(), self.blocks
         ).to_dgl()

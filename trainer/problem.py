@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graphmill.common.errors import InputError, examples
+from graphmill.common.errors import InputError
 from graphmill.samplers import Full, Neighbor, Sampler
 from graphmill.samplers.kernels import ALL
 from graphmill.samplers.whole import Edgeless, Enclosing
@@ -77,19 +77,15 @@ class Problem:
                 if value and value != "native" and key != "type"
             ]
             notes.append(f"{settings.get('type', name)}: {' '.join(chosen)}")
-        if not graph.node_type.features:
+        notes += self.blueprint.notes
+        if not encoder.parts:
             notes.append(
-                f"No node features: {'each learns a row' if encoder.learned else 'all start alike'}"
-                ". To use columns, list them in data.nodes.features. "
-                f"The nodes have: {examples(graph.node_type.columns, 12)}."
+                f"No node features: {'each learns a row' if encoder.learned else 'all start alike'}."
             )
         if graph.relation.features and not self.blueprint.edge_encoder:
             notes.append(
                 "This model does not read the edge features. Native gat, gin, pna, mpnn and graphnet do."
             )
-        for column in encoder.columns:
-            if column.missing:
-                notes.append(f"{column.name}: imputed {column.missing:,} missing values in the training rows")
         return notes if val else [*notes, "There are no validation rows, so the last epoch's model is kept."]
 
 

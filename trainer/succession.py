@@ -17,6 +17,8 @@ from graphmill.trainer.placement import site_for
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.team import Team
 
+_ENCODERS = "encoder", "edge_encoder", "graph_encoder"
+
 
 def obstacle(model: Model, problem: Problem) -> str | None:
     """Say why a model does not address this problem, if it does not."""
@@ -24,8 +26,11 @@ def obstacle(model: Model, problem: Problem) -> str | None:
     if type(plan.task) is not type(task) or getattr(plan.task, "label", 0) != getattr(task, "label", 0):
         return "it has another task or label"
     try:
-        for column in plan.encoder.columns:
-            column.check(problem.graph)
+        plan.encoder.check(problem.graph)
+        if plan.edge_encoder and problem.graph.num_edges:
+            plan.edge_encoder.check(problem.graph.edges)
+        if plan.graph_encoder:
+            plan.graph_encoder.check(problem.graph.graphs)
     except InputError as error:
         return str(error).rstrip(".")
     return None
@@ -55,14 +60,16 @@ def started_from(model: Model, problem: Problem) -> tuple[Problem, str]:
     """Return the problem with the model's weights as its start, if they fit, and a note on it.
 
     New nodes and new classes start at zeros. The encoding of features stays as it was,
-    since the weights depend on it.
+    since the weights depend on it: a category that is new counts as unseen.
     """
     old, new = model.description, problem.blueprint
     if reason := obstacle(model, problem):
         return problem, reason
-    if _layout(old.encoder) != _layout(new.encoder):
+    if any(_layout(getattr(old, name)) != _layout(getattr(new, name)) for name in _ENCODERS):
         return problem, "it reads other features"
-    new = new.model_copy(update={"encoder": new.encoder.model_copy(update={"columns": old.encoder.columns})})
+    new = new.model_copy(
+        update={name: getattr(old, name) for name in _ENCODERS if _layout(getattr(old, name))}
+    )
     theirs, (mine, wider) = _on(problem.graph, model).state_dict(), (_fresh(new, more) for more in (0, 1))
     before, now = (getattr(plan.objective, "values", []) for plan in (old, new))
     shared = [value for value in now if value in before]
@@ -96,8 +103,8 @@ def _fresh(plan: Blueprint, more_classes: int) -> dict[str, torch.Tensor]:
         return plan.build().state_dict()
 
 
-def _layout(encoder: Encoder) -> list[tuple[str, int | None]]:
-    return [(column.name, column.width) for column in encoder.columns]
+def _layout(encoder: Encoder | None) -> set[tuple[str, str]]:
+    return {(part.name, part.kind) for part in encoder.parts} if encoder else set()
 
 
 def _on(graph: Graph, model: Model) -> Network:

@@ -31,9 +31,10 @@ SMALL = {"model": {"hidden": 16}, "train": {"epochs": 6, "lr": 0.01}}
 
 def test_edges_get_classes_and_numbers_under_their_own_ids():
     tables = labelled_edges()
+    edges, tables["edges"] = tables["edges"], {"table": tables["edges"], "features": []}
     result = train(tables, task="edge_classification", **SMALL)
     assert result.metrics["test"]["roc_auc"] > 0.95
-    model, edges = gm.load_model(result.model), tables["edges"]
+    model = gm.load_model(result.model)
     joined = model.predict().join(edges, ["src", "dst"])
     assert len(model.predict()) == len(edges)
     assert np.mean(np.array(joined["prediction"]) == np.array(joined["label"])) > 0.9
@@ -53,7 +54,9 @@ def test_the_head_reads_an_edges_features_but_never_its_label():
         return train(tables | {"edges": {"table": edges, **source}}, task="edge_classification", **SMALL)
 
     assert run(features=["x"]).metrics["test"]["roc_auc"] > 0.97
-    assert run().metrics["test"]["roc_auc"] < 0.6
+    assert run(features=[]).metrics["test"]["roc_auc"] < 0.6
+    with pytest.raises(gm.InputError, match=r"edge column 'x' gives the label away.*data.edges.features"):
+        run()
     with pytest.raises(gm.InputError, match="also a feature"):
         run(features=["label"])
 

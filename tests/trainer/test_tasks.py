@@ -7,7 +7,6 @@ from graphs import communities, imported, train, vectors, with_column
 from sklearn import metrics as reference
 
 import graphmill as gm
-from graphmill.trainer.features import Encoder
 from graphmill.trainer.tasks import NodeClassification
 from graphmill.trainer.tasks.metrics import class_metrics, ranking_metrics
 
@@ -60,7 +59,7 @@ def test_split_names_are_forgiving_and_unlabelled_rows_are_left_out():
         ("label", ["a"] * 60, "1 distinct values"),
         ("label", np.linspace(0, 1, 60), "amounts and not classes"),
         ("label", [[[1]]] * 60, "has the type list"),
-        ("features", ["red"] * 60, "'features' holds string values, such as 'red'"),
+        ("label", [[0, 1] * 5001] * 60, "10,002 flags, but the limit is 10,000"),
     ],
 )
 def test_a_bad_column_stops_the_job_before_it_starts(column, values, message):
@@ -73,30 +72,6 @@ def test_the_label_cannot_be_a_feature():
     tables = with_column(communities(60), "label", np.arange(60) % 2)
     with pytest.raises(gm.InputError, match="also a feature"):
         train(tables | {"nodes": {"table": tables["nodes"], "features": ["features", "label"]}})
-
-
-def test_numbers_are_standardised_and_imputed_from_training_rows_only():
-    columns = {
-        "id": range(5),
-        "age": [10, 30, None, 1000, None],
-        "flag": ["true", "false"] * 2 + ["true"],
-        "same": [0.1] * 5,
-    }
-    nodes = {"table": pa.table(columns), "features": ["age", "flag", "same"]}
-    graph = imported({"nodes": nodes, "edges": pa.table({"src": [0], "dst": [1]})})
-    x = Encoder.fit(graph, np.arange(3)).encode(graph).numpy()
-    assert x[:, :2].tolist() == [[-1, 0], [1, 0], [0, 1], [98, 0], [0, 1]]
-    assert x[:3, 2].std() == pytest.approx(1)
-    assert np.abs(x[:, 3]).max() < 1e-6
-
-
-def test_a_category_has_a_flag_for_each_value_of_the_training_rows():
-    nodes = {"table": pa.table({"id": range(5), "code": [7, 3, None, 7, 9]}), "features": ["code"]}
-    graph = imported({"nodes": nodes, "edges": pa.table({"src": [0], "dst": [1]})})
-    x = Encoder.fit(graph, np.arange(3), categories=["code"]).encode(graph)
-    assert x.tolist() == [[0, 1], [1, 0], [0, 0], [0, 1], [0, 0]]
-    with pytest.raises(gm.InputError, match="'label', which is no feature"):
-        train(communities(60), model={"categories": ["label"]})
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])

@@ -43,6 +43,8 @@ class Architecture(Section):
     """The width of the row that each node learns, if the nodes have no features. Default: `hidden`."""
     categories: tuple[str, ...] = ()
     """Feature columns of nodes, edges or graphs that hold codes or names, and not amounts."""
+    ignore: tuple[str, ...] = ()
+    """Columns of nodes, edges or graphs that the model must not read."""
 
     in_dgl: ClassVar[bool] = False
     reads_edges: ClassVar[bool] = True

@@ -127,6 +127,11 @@ class ClassSets(_Classed):
         flat, widths = pc.list_flatten(seen), pc.unique(pc.list_value_length(seen)).to_pylist()
         values = _distinct(label, flat.drop_null())
         as_flags = values == [0, 1] and len(widths) == 1 and widths[0] > 1
+        if as_flags and widths[0] > MAX_CLASSES:
+            raise InputError(
+                f"The label column {label!r} has {widths[0]:,} flags, but the limit is {MAX_CLASSES:,} "
+                "classes. Keep the common ones."
+            )
         values, metric = list(range(widths[0])) if as_flags else values, metric or "f1_micro"
         fitted = cls(label=label, values=values, arrow_type=str(flat.type), metric=metric, as_flags=as_flags)
         if weights == "balanced":
@@ -184,7 +189,8 @@ def _distinct(label: str, seen: pa.ChunkedArray) -> list[Any]:
     place, kind = f"The label column {label!r}", seen.type
     if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
         raise InputError(f"{place} has the type {kind}. Classes must be integers, text or booleans.")
-    values = sorted(pc.unique(seen).to_pylist())
+    distinct = pc.unique(seen)
+    values = sorted(distinct[: MAX_CLASSES + 1].to_pylist())
     if fractional := [value for value in values if isinstance(value, float) and not value.is_integer()]:
         raise InputError(
             f"{place} holds {examples(fractional)}, which are amounts and not classes. "
@@ -192,7 +198,8 @@ def _distinct(label: str, seen: pa.ChunkedArray) -> list[Any]:
         )
     if not 2 <= len(values) <= MAX_CLASSES:
         raise InputError(
-            f"{place} has {len(values):,} distinct values in the training rows ({examples(values)}), "
-            f"but classification needs from 2 to {MAX_CLASSES:,}."
+            f"{place} has {len(distinct):,} distinct values in the training rows ({examples(values)}), "
+            f"but classification needs from 2 to {MAX_CLASSES:,}. Check task.label"
+            f"{', or merge the rare classes' if values[1:] else ' and task.split'}."
         )
     return values

@@ -1,0 +1,86 @@
+"""A column that gives the label away stops a job, and no other does."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from graphs import communities, train, vectors, with_column
+
+import graphmill as gm
+from graphmill.trainer.features.choice import fit_column
+from graphmill.trainer.features.giveaway import Giveaways
+
+
+def gives_away(column, targets):
+    values = pa.array(column)
+    return Giveaways(targets).includes(fit_column("x", values), values)
+
+
+def leaks(rng, n):
+    """Yield a name, a column and its label."""
+    rating, classes, amounts = rng.integers(-10, 11, n), rng.integers(7, size=n), rng.lognormal(size=n)
+    flags, is_fraud = rng.random((n, 20)) < 0.2, rng.random(n) < 0.3
+    genres = np.c_[rng.random((n, 2)) < 0.3, np.ones(n, bool), flags]
+    sets = [np.flatnonzero(row).astype(str).tolist() for row in genres]
+    yield "the sign", rating, (rating > 0).astype(int)
+    yield "renamed", [f"kind {6 - number}" for number in classes], classes
+    yield "rescaled", 3 - 0.1 * classes, classes
+    yield "finer", [f"k{number}-{rng.integers(3)}" for number in classes], classes
+    yield "one-hot", vectors(np.eye(7)[classes]), classes
+    yield "in a vector", vectors(np.c_[rng.normal(size=(n, 9)), classes]), classes
+    yield "in a text", [f"case {rng.integers(999)} closed as c{number}." for number in classes], classes
+    yield "the first of a list", sets, genres.argmax(1)
+    yield "filled in later", pa.array(amounts, mask=~is_fraud), is_fraud.astype(int)
+    yield "other units", 100 * amounts, amounts
+    yield "a falling function", -np.log(amounts), amounts
+    yield "a list of the classes", ["|".join(row) for row in sets], flags
+    yield "the same flags", vectors(flags), flags
+
+
+@pytest.mark.parametrize("rows", [300, 5000])
+def test_copies_of_the_label_are_caught(rows):
+    cases = leaks(np.random.default_rng(rows), rows)
+    assert [name for name, column, targets in cases if not gives_away(column, targets)] == []
+
+
+def test_a_copy_is_caught_with_a_few_slips_many_classes_or_a_rare_label():
+    rng = np.random.default_rng(0)
+    two, many, rare = rng.integers(2, size=5000), rng.integers(900, size=5000), np.arange(50_000) % 1000 == 0
+    assert gives_away(two ^ (rng.random(5000) < 0.003), two)
+    assert gives_away([f"c{number}" for number in many], many)
+    assert gives_away(rare, rare.astype(int))
+
+
+@pytest.mark.parametrize("rows", [2, 10, 40, 300, 3000])
+def test_strong_features_rare_labels_and_chance_stop_nothing(rows):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        two, amounts, noise = rng.integers(2, size=rows), rng.normal(size=rows), rng.normal(size=rows)
+        rare, flags = (rng.random(rows) < 0.01).astype(int), rng.random((rows, 5)) < 0.3
+        cases = {
+            "96% right": (two ^ (rng.random(rows) < 0.04), two),
+            "an AUC of 0.99": (noise + 3.3 * two, two),
+            "an R² of 0.99": (amounts + 0.1 * noise, amounts),
+            "noise, and a rare label": (noise, rare),
+            "every rare case, and as many others": (rare | (rng.random(rows) < 0.01), rare),
+            "one class of several": (flags[:, 0], flags),
+            "rare words": ([f"w{a} w{b}" for a, b in rng.integers(rows, size=(rows, 2))], two),
+            "a wide vector": (vectors(rng.normal(size=(rows, 200))), two),
+        }
+        assert [name for name, case in cases.items() if gives_away(*case)] == []
+
+
+def test_the_job_stops_until_the_column_is_ignored_or_listed():
+    tables = communities()
+    tables = with_column(tables, "verdict", tables["nodes"]["label"])
+    tables["nodes"] = tables["nodes"].rename_columns({"features": "embedding"})
+    with pytest.raises(gm.InputError, match=r"'verdict' gives the label away.*model.ignore.*nodes.features"):
+        train(tables)
+
+    def columns_read(tables, **sections):
+        model = gm.load_model(train(tables, train={"max_steps": 1}, **sections).model)
+        return [part.name for part in model.description.encoder.parts]
+
+    assert columns_read(tables, model={"ignore": ["verdict"]}) == ["embedding"]
+    assert columns_read(tables | {"nodes": {"table": tables["nodes"], "features": ["verdict"]}}) == [
+        "verdict"
+    ]
