@@ -135,6 +135,7 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         nodes: Annotated[str | None, Option(help="Only these ids, with commas between.")] = None,
         pairs: Annotated[str | None, Option(help="A table of src and dst, for a model of edges.")] = None,
         top_k: Annotated[int | None, Option(help="New links for each node. Default: 10.")] = None,
+        node_type: Annotated[str | None, Option(help="The type to embed. Default: the task's.")] = None,
         memory: InferenceMemory = None,
         allow_code: AllowCode = False,
         workers: Annotated[int | None, Option(min=1, help="Default: 1, or all that a cluster has.")] = None,
@@ -147,10 +148,9 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         ids = nodes and [name.strip() for name in nodes.split(",")]
         size = None if memory is None else int(memory * 2**30)
         options: dict[str, Any] = {"memory": size, "workspace": workspace, "allow_code": allow_code}
+        options |= {"nodes": ids, "pairs": pairs, "top_k": top_k, "node_type": node_type}
         show(
-            gm.score(
-                kind, model, out, graph, nodes=ids, pairs=pairs, top_k=top_k, resources=resources, **options
-            ),
+            gm.score(kind, model, out, graph, resources=resources, **options),
             as_json,
         )
 

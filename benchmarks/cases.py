@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from benchmarks import scaling, tasks
+from benchmarks import scaling, tasks, typed
 from benchmarks.environments import DGL, PYG
 from benchmarks.ours import Graphmill
 from benchmarks.peer import Peer
@@ -106,6 +106,16 @@ CASES = {
     "graphs": Case(
         {"Graph classification epoch": tasks.graph_epoch},
         [Peer("DGL", DGL, "dgl_graphs"), Peer("PyG", PYG, "pyg_graphs")],
+        speedup={"installed": 2},
+    ),
+    "typed_sampling": Case(
+        {"Neighbour sampling, with types": typed.sampling},
+        [Peer("DGL", DGL, "dgl_typed", ("sampling", 2, 10))],
+        speedup={"installed": 2},
+    ),
+    "typed_step": Case(
+        {"GraphSAGE step, with types": typed.step},
+        [Peer("DGL", DGL, "dgl_typed", ("sage", 2, 4))],
         speedup={"installed": 2},
     ),
     **{f"dgl_{model}": dgl_engine_case(model) for model in ("sage", "gat")},

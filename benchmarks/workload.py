@@ -2,6 +2,8 @@
 
 FANOUT = [15, 10, 5]  # from the seeds outward
 LINK_FANOUT = [15, 10]
+TYPES = ["even", "odd"]
+TYPED_FANOUT = [8, 5, 3]  # for each of the two relations that reach a node
 BATCH_SIZE = 1024
 LAYERS = len(FANOUT)
 HIDDEN = 256

@@ -28,6 +28,7 @@ def score(
     nodes: Any = None,
     pairs: Any = None,
     top_k: int | None = None,
+    node_type: str | None = None,
     resources: Resources | dict[str, Any] | None = None,
     memory: int | None = None,
     workspace: str | Path | None = None,
@@ -39,7 +40,7 @@ def score(
         resources = Resources.model_validate(resources or {})
     loaded = Model.load(Workspace(workspace).find_model(model), allow_code)
     opened = open_graph(graph or loaded.description.graph)
-    query = Query(nodes, str(locate(pairs)) if isinstance(pairs, str | Path) else pairs, top_k)
+    query = Query(nodes, str(locate(pairs)) if isinstance(pairs, str | Path) else pairs, top_k, node_type)
     with show_progress(progress) as listener, Session(resources.address, listener) as session:
         rows = write_scores(kind, loaded, opened, out, resources, session, query, memory)
     return {"out": str(out), "rows": rows, "graph": str(opened.path), "graph_version": opened.version}

@@ -163,7 +163,8 @@ class _Execution:
         self.grant = job.resources.grant(job.train.precision, nodes)
         with self.timed("import and preparation"):
             graph = self.graph()
-            graph.keeps_vectors = job.resources.address is None
+            if job.resources.address:
+                graph.keep_no_vectors()
             problem = Problem.prepare(graph, job)
         if is_new:
             record.graph, record.graph_version = str(graph.path), graph.version

@@ -24,17 +24,16 @@ class ByFlow:
     def of(cls, block: Block, count: int) -> Self:
         assert block.flows is not None or not block.num_edges
         flows = np.empty(0, np.int16) if block.flows is None else block.flows.cpu().numpy()
-        weights = np.empty(0, np.float32) if block.weights is None else block.weights.cpu().numpy()
-        *parts, sizes = _group(block.offsets.cpu().numpy(), flows, weights, count)
-        offsets, edges, rows, within, shares = (
-            torch.from_numpy(part).to(block.sources.device) for part in parts
-        )
-        groups = replace(
-            block.with_edges(offsets, edges),
-            selves=block.selves.index_select(0, rows),
-            weights=None if block.weights is None else within,
-            degrees=None if block.degrees is None else (block.degrees[rows] * shares).maximum(offsets.diff()),
-        )
+        *found, sizes = _group(block.offsets.cpu().numpy(), flows, count)
+        offsets, edges, rows = (torch.from_numpy(part).to(block.sources.device) for part in found)
+        groups = replace(block.with_edges(offsets, edges), selves=block.selves.index_select(0, rows))
+        if groups.weights is None:
+            shares = groups.counts / block.counts[rows]
+        else:  # they must stand for the mean within a group
+            within, shares = map(torch.from_numpy, _normalised(found[0], groups.weights.cpu().numpy()))
+            groups, shares = replace(groups, weights=within.to(rows.device)), shares.to(rows.device)
+        if block.degrees is not None:
+            groups = replace(groups, degrees=(block.degrees[rows] * shares).maximum(groups.counts))
         return cls(groups, rows, sizes.tolist())
 
     def blocks(self) -> list[Block]:
@@ -49,35 +48,42 @@ class ByFlow:
 
 
 @kernel
-def _group(offsets: np.ndarray, flows: np.ndarray, weights: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    """Sort by counting. An edge of no flow, such as a loop that a sampler added, is left out.
+def _group(offsets: np.ndarray, flows: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """Sort by counting. Return the groups' offsets, edges and destinations, and how many each flow has.
 
-    Return the groups' offsets, their edges and destinations, each edge's weight within its group, each
-    group's share of its destination's neighbours, and the number of groups in each flow.
+    An edge of no flow, such as a loop that a sampler added, is left out.
     """
-    edge_at, group_at = np.zeros(count + 1, np.int64), np.zeros(count + 1, np.int64)
-    last_row = np.full(count, -1)
+    edge_at, sizes, last_row = np.zeros(count + 1, np.int64), np.zeros(count, np.int64), np.full(count, -1)
     for row in range(len(offsets) - 1):
-        for flow in flows[offsets[row] : offsets[row + 1]]:
+        for edge in range(offsets[row], offsets[row + 1]):
+            flow = flows[edge]
             if flow >= 0:
                 edge_at[flow + 1] += 1
-                group_at[flow + 1] += last_row[flow] != row
+                sizes[flow] += last_row[flow] != row
                 last_row[flow] = row
-    sizes, edge_at, group_at = group_at[1:].copy(), np.cumsum(edge_at), np.cumsum(group_at)
-    starts, rows = np.full(group_at[-1] + 1, edge_at[-1]), np.empty(group_at[-1], np.int64)
-    edges, within = np.empty(edge_at[-1], np.int64), np.empty(edge_at[-1], np.float32)
-    shares, last_row[:] = np.zeros(len(rows), np.float32), -1
+    edge_at, group_at, last_row = np.cumsum(edge_at), np.cumsum(sizes) - sizes, np.full(count, -1)
+    starts, rows = np.full(sizes.sum() + 1, edge_at[-1]), np.empty(sizes.sum(), np.int64)
+    edges = np.empty(edge_at[-1], np.int64)
     for row in range(len(offsets) - 1):
-        even = np.float32(1) / np.float32(offsets[row + 1] - offsets[row])
         for edge in range(offsets[row], offsets[row + 1]):
-            if (flow := flows[edge]) >= 0:
+            flow = flows[edge]
+            if flow >= 0:
                 if last_row[flow] != row:
-                    starts[group_at[flow]], rows[group_at[flow]], last_row[flow] = edge_at[flow], row, row
+                    starts[group_at[flow]], rows[group_at[flow]] = edge_at[flow], row
                     group_at[flow] += 1
-                edges[edge_at[flow]], within[edge_at[flow]] = edge, weights[edge] if len(weights) else even
-                shares[group_at[flow] - 1] += within[edge_at[flow]]
+                    last_row[flow] = row
+                edges[edge_at[flow]] = edge
                 edge_at[flow] += 1
-    for group in range(len(rows) if len(weights) else 0):
-        for edge in range(starts[group], starts[group + 1]):
-            within[edge] /= shares[group]
-    return starts, edges, rows, within, shares, sizes
+    return starts, edges, rows, sizes
+
+
+@kernel
+def _normalised(offsets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights over their group's total, and the totals."""
+    within, totals = np.empty_like(weights), np.zeros(len(offsets) - 1, np.float32)
+    for group in range(len(totals)):
+        for edge in range(offsets[group], offsets[group + 1]):
+            totals[group] += weights[edge]
+        for edge in range(offsets[group], offsets[group + 1]):
+            within[edge] = weights[edge] / totals[group]
+    return within, totals

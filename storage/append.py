@@ -103,9 +103,7 @@ class _Append:
         self.nodes.deletions += self.edits("deleted-nodes", pa.table({NODE: self.stored(nodes)}))
         directed = self.edges.directed  # its edges out are in other nodes' lists
         rows = np.arange(self.parent.num_nodes) if directed else nodes
-        self.edges.count -= _count_lost(
-            self.parent.offsets, self.parent.neighbours, rows, self.is_deleted, directed
-        )
+        self.edges.count -= _count_lost(*self.parent.links.csc, rows, self.is_deleted, directed)
 
     def delete_edges(self, source: Source) -> None:
         table = self.read(source, "edge", [self.edges.src, self.edges.dst], only_keys=True)
@@ -233,7 +231,7 @@ class _Append:
     def copies(self, keys: np.ndarray) -> np.ndarray:
         """Count the parent's edges between each pair."""
         counts, graph = np.zeros(len(keys), np.int64), self.parent
-        arguments = graph.offsets, graph.neighbours, keys, self.edges.directed, counts
+        arguments = *graph.links.csc, keys, self.edges.directed, counts
         in_slices(_count_copies, len(keys), 64 * len(keys), *arguments)
         return counts
 

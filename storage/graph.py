@@ -92,6 +92,19 @@ class Graph(Nodes):
         types, relations = self.manifest.node_types, self.manifest.relations
         return Order(tuple(t.name for t in types), tuple(r.name for r in relations), self._order.timed)
 
+    @property
+    def structure(self) -> list[str]:
+        """Describe the types, relations and times, which a model's weights rest on."""
+        lines = [f"{nodes.name} nodes{' with times' * bool(nodes.table.time)}" for nodes in self.types]
+        for table in self.manifest.relations:
+            way = (
+                ("directed" if table.reverse else "directed, unreversed") if table.directed else "undirected"
+            )
+            lines.append(
+                f"{way} {table.name}{' with times' * bool(table.time)}, {table.src_type} to {table.dst_type}"
+            )
+        return lines
+
     def in_order(self, order: Order) -> "Graph":
         """Return this graph, with nothing hidden, numbered in another order."""
         graph = self._view(order, Hidden())
@@ -129,8 +142,7 @@ class Graph(Nodes):
     def shown_by_time(self) -> tuple[np.ndarray, np.ndarray]:
         """The first relation's edges that carry messages, oldest first, and their times."""
         assert self.edges.times is not None
-        rows = np.unique(self.links.rows)
-        rows = rows[np.argsort(self.edges.times[rows], kind="stable")]
+        rows = self.edges.by_time[np.isin(self.edges.by_time, self.links.rows, kind="table")]
         return rows, self.edges.times[rows]
 
     def keep_no_vectors(self) -> None:

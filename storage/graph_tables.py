@@ -1,5 +1,6 @@
 """A graph's node types and relations. Their rows are numbered one table after another."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ from graphmill.storage.partitions import read_partitions
 from graphmill.storage.times import ALWAYS, as_times
 from graphmill.storage.working_copy import map_arrays, new_arrays
 
+_EDGES_AT_ONCE = 2**22
+
 
 class Nodes(Columns):
     """The nodes of one type. Row i of the table is the graph's node `start + i`."""
 
     def __init__(self, path: Place, version: int, node_type: NodeType, start: int) -> None:
-        super().__init__(path, version, node_type, "node" if node_type.name == "node" else node_type.name)
+        super().__init__(path, version, node_type, "node")
         self.node_type, self.name, self.start = node_type, node_type.name, start
 
     @property
@@ -52,7 +55,7 @@ class Nodes(Columns):
         if (numbers < 0).any():
             unknown = values.filter(numbers < 0)
             raise InputError(
-                f"{len(unknown):,} {self.noun} ids are not in {self}, "
+                f"{len(unknown):,} {self.name} ids are not in {self}, "
                 f"such as {examples(unknown[:4].to_pylist())}."
             )
         return self.start + numbers
@@ -98,11 +101,31 @@ class Edges(Columns):
                 first = 0
                 for table in read_partitions(self.path, self.table.partitions, [SRC, DST]):
                     rows, first = slice(first, first + len(table)), first + len(table)
-                    src[rows], dst[rows] = self.ends_in(table)
+                    src[rows], dst[rows] = self._ends_in(table)
 
         return map_arrays(self.derive("ends", f"{self.src.start} {self.dst.start}", build))
 
-    def ends_in(self, partition: pa.Table) -> list[np.ndarray]:
+    def oldest_first(
+        self, column: str | None
+    ) -> Iterator[tuple[slice | np.ndarray, np.ndarray, np.ndarray, Any]]:
+        """Yield some rows at a time, with their ends and a column. With no times, they come as stored."""
+        if self.times is None:
+            first, names = 0, [SRC, DST, *filter(None, [column])]
+            for table in read_partitions(self.path, self.table.partitions, names):
+                rows, first = slice(first, first + len(table)), first + len(table)
+                src, dst = self._ends_in(table)
+                yield rows, src, dst, column and table[column]
+            return
+        for some in np.array_split(self.by_time, 1 + self.count // _EDGES_AT_ONCE):
+            src, dst = (end[some].astype(np.int64) for end in self.ends)
+            yield some, src, dst, column and self.column(column).take(some)
+
+    @cached_property
+    def by_time(self) -> np.ndarray:
+        assert self.times is not None
+        return np.argsort(self.times, kind="stable")
+
+    def _ends_in(self, partition: pa.Table) -> list[np.ndarray]:
         """Stored numbers count within each node type."""
         ends = [(partition[SRC].to_numpy(), self.src.start), (partition[DST].to_numpy(), self.dst.start)]
         return [numbers + start if start else numbers for numbers, start in ends]

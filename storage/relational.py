@@ -1,7 +1,6 @@
 """The topology of a graph whose messages differ in relation or in time."""
 
 import copy
-from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -12,7 +11,7 @@ from graphmill.common.jit import kernel, prefetch
 from graphmill.common.threads import in_slices
 from graphmill.storage.graph_tables import Edges, Nodes
 from graphmill.storage.times import ALWAYS, NOW
-from graphmill.storage.topology import ROW, Hidden, Topology, count_edges, place_edges
+from graphmill.storage.topology import TIME, Hidden, Stream, Topology, count_edges, place_edges
 from graphmill.storage.working_copy import new_arrays
 
 _AHEAD = 16
@@ -55,7 +54,6 @@ class RelationalTopology(Topology):
         self.type_starts = np.array([*(nodes.start for nodes in types), self._nodes])
         self._slot_of_flow = {flow: slot for flows in into for slot, flow in enumerate(flows)}
         self._parts = [Topology(flow.edges, self._nodes, hidden) for flow in self.flows]
-        self._timed_types = [nodes.node_type for nodes in types if nodes.node_type.time]
 
     @property
     def is_symmetric(self) -> bool:
@@ -101,7 +99,7 @@ class RelationalTopology(Topology):
     @property
     def times(self) -> np.ndarray:
         """Each message's time. It is empty if there are none."""
-        return self._by_time[0] if self.is_timed else np.empty(0)
+        return self._placed("times", np.float64, TIME) if self.is_timed else np.empty(0)
 
     @cached_property
     def newest(self) -> float:
@@ -123,43 +121,18 @@ class RelationalTopology(Topology):
         )
         return counts
 
-    @property
-    def _by_time(self) -> list[np.ndarray]:
-        """The times in their final order, and where in its segment each was before."""
+    def _place(self, value: str | None, out: np.ndarray) -> None:
+        place_edges(self._messages(value), self.segments, out, both_ways=False)
 
-        def times_of(flow: Flow, rows: np.ndarray) -> np.ndarray:
-            times = flow.edges.times
-            return np.full(len(rows), ALWAYS) if times is None else times[rows - flow.edges.start]
-
-        def build(path: Path) -> None:
-            count = int(self.segments[-1])
-            with new_arrays(path, times=(np.float64, count), order=(np.uint32, count)) as (times, order):
-                place_edges(self._messages(ROW, times_of), self.segments, times, both_ways=False)
-                in_slices(_sort_segments, len(self.segments) - 1, 16 * count, self.segments, times, order)
-
-        return self.derive("times", "", build)
-
-    def _place(self, column: str | None, out: np.ndarray) -> None:
-        place_edges(self._messages(column), self.segments, out, both_ways=False)
-        if self.is_timed:
-            in_slices(_reorder, len(self.segments) - 1, len(out), self.segments, self._by_time[1], out)
-
-    def _count(self) -> int:
-        return int(self.segments[-1])
-
-    def _messages(
-        self, column: str | None = None, convert: Callable[[Flow, np.ndarray], np.ndarray] | None = None
-    ) -> Iterator[tuple[np.ndarray, ...]]:
-        """Yield sources, the segments that they go to, and the values of `column`."""
+    def _messages(self, value: str | None = None) -> Stream:
+        """Yield sources, the segments that they go to, and any values."""
         for number, (flow, part) in enumerate(zip(self.flows, self._parts, strict=True)):
-            for src, dst, *values in part.messages_into(self._span, column, backward=flow.is_reversed):
-                segment = dst * self.slots + self._slot_of_flow[number]
-                yield src, segment, *(convert(flow, each) if convert else each for each in values)
+            for src, dst, *values in part.messages_into(self._span, value, backward=flow.is_reversed):
+                yield src, dst * self.slots + self._slot_of_flow[number], *values
 
     def _inputs(self) -> list[object]:
-        own = [(flow.is_reversed, flow.edges.relation.time) for flow in self.flows]
-        timed = [(table.time, [part.checksum for part in table.partitions]) for table in self._timed_types]
-        return [*(part._inputs() for part in self._parts), own, timed, self._span, self.type_starts.tolist()]
+        ways = [flow.is_reversed for flow in self.flows]
+        return [*(part._inputs() for part in self._parts), ways, self._span, self.type_starts.tolist()]
 
     def _require_weights(self) -> None:
         if not any(flow.edges.relation.weight for flow in self.flows):
@@ -195,22 +168,3 @@ def _count_visible(
             if len(limits) and end > first and times[end - 1] > limits[i]:
                 end = first + np.searchsorted(times[first:end], limits[i], "right")
             counts[i, slot] = end - first
-
-
-@kernel
-def _sort_segments(start: int, stop: int, segments: np.ndarray, times: np.ndarray, order: np.ndarray) -> None:
-    for segment in range(start, stop):
-        first, end = segments[segment], segments[segment + 1]
-        if end - first > 1:
-            ranks = np.argsort(times[first:end], kind="mergesort")
-            for i, time in enumerate(times[first:end][ranks]):
-                times[first + i], order[first + i] = time, ranks[i]
-
-
-@kernel
-def _reorder(start: int, stop: int, segments: np.ndarray, order: np.ndarray, values: np.ndarray) -> None:
-    for segment in range(start, stop):
-        first, end = segments[segment], segments[segment + 1]
-        if end - first > 1:
-            for i, value in enumerate(values[first:end][order[first:end]]):
-                values[first + i] = value

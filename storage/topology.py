@@ -11,15 +11,14 @@ import xxhash
 from numpy.typing import DTypeLike
 
 from graphmill.common.errors import InputError, examples
-from graphmill.common.jit import kernel, prefetch
+from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.storage.graph_tables import Edges
-from graphmill.storage.manifest import DST, SRC
-from graphmill.storage.partitions import read_partitions
+from graphmill.storage.times import ALWAYS
 from graphmill.storage.vectors import is_number
 from graphmill.storage.working_copy import derived, map_arrays, new_arrays
 
 _AHEAD = 16
-ROW, _WEIGHT = "row", "weight"  # the values that an edge can carry into a list, in place of its other end
+ROW, WEIGHT, TIME = "row", "weight", "time"  # what an edge can bring to a list, in place of its other end
 
 Stream = Iterable[tuple[np.ndarray, ...]]  # sources, destinations and perhaps values, some at a time
 
@@ -33,6 +32,8 @@ class Hidden(NamedTuple):
 
 class Topology:
     """One relation's edges. An undirected edge appears at both ends, and a self-loop once."""
+
+    slots = 1  # see `RelationalTopology`
 
     def __init__(self, edges: Edges, nodes: int, hidden: Hidden) -> None:
         self._table, self._nodes, self._hidden = edges, nodes, hidden
@@ -72,6 +73,10 @@ class Topology:
         return self.derive("topology", "", build)
 
     @property
+    def segments(self) -> np.ndarray:
+        return self.csc[0]
+
+    @property
     def rows(self) -> np.ndarray:
         """The edge behind each message, in the order of the neighbours."""
         return self._placed("rows", np.int64, ROW)
@@ -80,7 +85,7 @@ class Topology:
     def weights(self) -> np.ndarray:
         """Each message's weight."""
         self._require_weights()
-        return self._placed("weights", np.float32, _WEIGHT)
+        return self._placed("weights", np.float32, WEIGHT)
 
     @property
     def running_weights(self) -> np.ndarray:
@@ -135,16 +140,13 @@ class Topology:
 
     def _placed(self, kind: str, dtype: DTypeLike, value: str | None) -> np.ndarray:
         def build(path: Path) -> None:
-            with new_arrays(path, values=(dtype, self._count())) as (values,):
+            with new_arrays(path, values=(dtype, int(self.segments[-1]))) as (values,):
                 self._place(value, values)
 
         return self.derive(kind, "", build)[0]
 
     def _place(self, value: str | None, out: np.ndarray) -> None:
         place_edges(self._edges(value), self.csc[0], out, self._both_ways)
-
-    def _count(self) -> int:
-        return len(self.csc[1])
 
     def _require_weights(self) -> None:
         if not self._table.relation.weight:
@@ -154,8 +156,9 @@ class Topology:
         edges = self._table
         hidden = [part is not None and xxhash.xxh3_128_hexdigest(part.tobytes()) for part in self._hidden]
         starts = edges.start, edges.src.start, edges.dst.start
-        checksums = [partition.checksum for partition in edges.table.partitions]
-        return [self._nodes, starts, self._both_ways, edges.relation.weight, hidden, *checksums]
+        tables = [edges.table, *(nodes.table for nodes in (edges.src, edges.dst) if nodes.table.time)]
+        checksums = [(table.time, [partition.checksum for partition in table.partitions]) for table in tables]
+        return [self._nodes, starts, self._both_ways, edges.relation.weight, hidden, checksums]
 
     def _unsorted_keys(self) -> np.ndarray:
         return pair_keys(self.csc[1], np.repeat(np.arange(self._nodes), np.diff(self.csc[0])))
@@ -164,18 +167,19 @@ class Topology:
         edges, (hidden_nodes, hidden_edges) = self._table, self._hidden
         is_shown = np.ones(self._nodes, bool)
         is_shown[hidden_nodes if hidden_nodes is not None else []] = False
-        weight, first = edges.relation.weight if value == _WEIGHT else None, edges.start
-        for table in read_partitions(edges.path, edges.table.partitions, [SRC, DST, *filter(None, [weight])]):
-            start, first, arrays = first, first + len(table), edges.ends_in(table)
+        weight = edges.relation.weight if value == WEIGHT else None
+        for rows, src, dst, weights in edges.oldest_first(weight):
+            arrays = [src, dst]
             if value == ROW:
-                arrays.append(np.arange(start, first))
+                arrays.append(edges.start + np.r_[rows])
+            elif value == TIME:
+                arrays.append(np.full(len(src), ALWAYS) if edges.times is None else edges.times[rows])
             elif value:
-                arrays.append(
-                    _as_weights(table[weight], weight) if weight else np.ones(len(table), np.float32)
-                )
+                arrays.append(_as_weights(weights, weight) if weight else np.ones(len(src), np.float32))
             if hidden_edges is not None:
-                bits = np.unpackbits(hidden_edges[start // 8 : first // 8 + 1])[start % 8 :][: len(table)]
-                arrays = [array[bits == 0] for array in arrays]
+                places = edges.start + np.r_[rows]
+                is_kept = (hidden_edges[places >> 3] << (places & 7)) & 0x80 == 0
+                arrays = [array[is_kept] for array in arrays]
             if hidden_nodes is not None:
                 is_kept = is_shown[arrays[0]] & is_shown[arrays[1]]
                 arrays = [array[is_kept] for array in arrays]
@@ -246,15 +250,20 @@ def _place(
     out: np.ndarray,
 ) -> None:
     for i in range(len(src)):
-        soon, later = min(i + _AHEAD, len(src) - 1), min(i + 2 * _AHEAD, len(src) - 1)
-        for ends in (src, dst):
-            prefetch(cursors, ends[later])
-            prefetch(out, cursors[ends[soon]])
+        _prefetch_place(dst, i, cursors, out)
+        if both_ways:
+            _prefetch_place(src, i, cursors, out)
         out[cursors[dst[i]]] = forward[i]
         cursors[dst[i]] += 1
         if both_ways and src[i] != dst[i]:
             out[cursors[src[i]]] = backward[i]
             cursors[src[i]] += 1
+
+
+@inline
+def _prefetch_place(ends: np.ndarray, i: int, cursors: np.ndarray, out: np.ndarray) -> None:
+    prefetch(cursors, ends[min(i + 2 * _AHEAD, len(ends) - 1)])
+    prefetch(out, cursors[ends[min(i + _AHEAD, len(ends) - 1)]])
 
 
 @kernel

@@ -147,3 +147,46 @@ def varied_jobs():
         name: (data, shared | {"task": task, "model": model | {"hidden": 4, "dropout": 0}})
         for name, (data, task, model) in jobs.items()
     }
+
+
+def shop(users=90, items=60, seed=0, timed=False):
+    """Return users who buy and view items of their own kind, and follow anyone. The types' ids overlap.
+
+    Only items have features, so a user's label shows only through what the user buys.
+    """
+    rng = np.random.default_rng(seed)
+    split = rng.choice(["train", "val", "test"], users, p=[0.5, 0.25, 0.25])
+    x = np.eye(3, 5)[np.arange(items) % 3] * 3 + rng.normal(size=(items, 5)) / 2
+    people = {"id": np.arange(users), "label": np.arange(users) % 3, "split": split}
+
+    def edges(relation, dst_type, count, shift=None):
+        src, dst = (
+            rng.integers(users, size=count),
+            rng.integers(users if shift is None else items, size=count),
+        )
+        dst = dst if shift is None else dst // 3 * 3 + (src + shift) % 3
+        table = pa.table(
+            {"src": src, "dst": dst, "amount": rng.random(count) + 1, "time": rng.integers(50, size=count)}
+        )
+        roles = {"relation": relation, "src_type": "user", "dst_type": dst_type, "features": []}
+        return {"table": table, "weight": "amount", "time": "time" if timed else None} | roles
+
+    return {
+        "nodes": [
+            {"type": "item", "table": pa.table({"id": np.arange(items), "features": vectors(x)})},
+            {"type": "user", "table": pa.table(people)},
+        ],
+        "edges": [
+            edges("follows", "user", users),
+            edges("buys", "item", 6 * users, 0),
+            edges("views", "item", 6 * users, 1),
+        ],
+    }
+
+
+def messages(graph):
+    """Return the sorted (flow, source id, destination id) of every message of a graph with relations."""
+    ids = [value for nodes in graph.types for value in nodes.ids.to_pylist()]
+    destinations = np.repeat(np.arange(graph.num_nodes), np.diff(graph.offsets))
+    rows = zip(graph.topology.flow_numbers, graph.neighbours, destinations, strict=True)
+    return sorted((graph.flows[flow].name, ids[u], ids[v]) for flow, u, v in rows)

@@ -74,9 +74,11 @@ class Model:
         """
         return pa.Table.from_batches(self.stream("predict", graph, Query(nodes, pairs, top_k)))
 
-    def embed(self, graph: Graph | str | Path | None = None, nodes: Any = None) -> pa.Table:
+    def embed(
+        self, graph: Graph | str | Path | None = None, nodes: Any = None, *, node_type: str | None = None
+    ) -> pa.Table:
         """Return each node's id and `embedding`, or each graph's: the rows that the task's head reads."""
-        return pa.Table.from_batches(self.stream("embed", graph, Query(nodes)))
+        return pa.Table.from_batches(self.stream("embed", graph, Query(nodes, node_type=node_type)))
 
     def write(
         self,
@@ -98,15 +100,8 @@ class Model:
         team: Team | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """Yield what `predict` or `embed` gives, a chunk at a time. In a team, this worker's part of it."""
-        graph, plan = (
-            graph if isinstance(graph, Graph) else open_graph(graph or self.description.graph),
-            self.description,
-        )
-        if graph.relation.directed != plan.directed:
-            raise InputError(
-                f"The model learned on {'a directed' if plan.directed else 'an undirected'} graph, and "
-                f"{graph} is not one. Import it with directed: {str(plan.directed).lower()}."
-            )
+        plan = self.description
+        graph = plan.adapt(graph if isinstance(graph, Graph) else open_graph(graph or plan.graph))
         # Some nodes read only some features, so copying all of them to the GPU would not pay.
         gpu = GpuUse(graph_bytes=None if query.nodes is None else 0) if self._can_use_gpu() else None
         team = team or Team(gpu=gpu)
@@ -117,7 +112,7 @@ class Model:
         try:
             with site_for(team, graph, plan.encoder, can_shard=plan.can_shard) as site:
                 scorer, network = (
-                    Scorer(site, plan.architecture, plan.facts(), memory),
+                    Scorer(site, plan.architecture, plan.facts(), plan.by_time, memory),
                     network.to(site.device).eval(),
                 )
                 if kind == "embed":

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Edges, Nodes
 from graphmill.trainer.features import Encoder
 
@@ -26,3 +27,7 @@ class Encoders(BaseModel):
         """The shape of the one table that the types with no features share."""
         shapes = [encoder.learned for encoder in self.by_name.values() if encoder.learned]
         return (sum(rows for rows, _ in shapes), shapes[0][1]) if shapes else None
+
+
+def by_type(encoder: Encoder | Encoders, graph: Graph) -> list[tuple[Nodes, Encoder]]:
+    return list(encoder.of(graph.types)) if isinstance(encoder, Encoders) else [(graph, encoder)]

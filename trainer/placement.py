@@ -9,7 +9,7 @@ from graphmill.common.memory import GRAPH_SHARE
 from graphmill.samplers import Sampler
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
-from graphmill.trainer.encoders import Encoders
+from graphmill.trainer.encoders import Encoders, by_type
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.sharded import Layout, OwnersShare, open_sharded_site
 from graphmill.trainer.site import Site, open_site
@@ -32,8 +32,7 @@ def site_for(
         )
     if team.machine is not None and can_shard:
         machines = team.gather(team.machine)
-        tables = encoder.of(graph.types) if isinstance(encoder, Encoders) else [(graph, encoder)]
-        values = sum(nodes.count * own.width for nodes, own in tables if not own.learned)
+        values = sum(nodes.count * own.width for nodes, own in by_type(encoder, graph) if not own.learned)
         placement, reason = choose(team.placement, graph, values / graph.num_nodes, machines, sampler)
         team.note(f"Placement: {reason}")
         if placement != "replicated" or sampler is None:  # scoring divides the layers' rows in any case

@@ -11,6 +11,7 @@ from graphmill.samplers.kernels import ALL
 from graphmill.samplers.whole import Edgeless, Enclosing
 from graphmill.storage.graph import Graph
 from graphmill.trainer.blueprint import Blueprint
+from graphmill.trainer.encoders import by_type
 from graphmill.trainer.facts import WithFacts
 from graphmill.trainer.recipe import Recipe
 from graphmill.trainer.tasks import OnGraphs, Splits
@@ -29,21 +30,24 @@ class Problem:
     @classmethod
     def prepare(cls, graph: Graph, recipe: Recipe) -> "Problem":
         recipe.task.check(recipe.model, recipe.sampler)
+        graph = recipe.task.focus(graph)
         splits = recipe.task.splits(graph)
         recipe = _suited_to_task(recipe, graph, splits.train)
+        if recipe.task.times(graph) is not None:
+            (Enclosing() if recipe.model.needs_whole_graphs else recipe.sampler).require_time()
         graph = recipe.task.training_graph(graph, recipe.sampler)
         recipe = _with_whole_graphs(recipe, graph, splits.train) or recipe.resolved(graph, splits.train)
-        blueprint = Blueprint.fit(graph, recipe.task, splits, recipe.model)
+        blueprint = Blueprint.fit(graph, recipe.task, splits, recipe.model, recipe.sampler)
         if recipe.train.precision != "float32" and not blueprint.is_fused:
             raise InputError(
                 f"train.precision is {recipe.train.precision}, which needs a plain native GraphSAGE or GAT, "
-                "node features, and unweighted node labels. Use float32."
+                "node features, unweighted node labels, and one relation with no time. Use float32."
             )
         if recipe.sampler.inductive and recipe.model.needs_whole_graphs:
             raise InputError(
                 "This model pools over every node, so sampler.inductive could not hide any. Turn it off."
             )
-        if recipe.sampler.inductive and blueprint.encoder.learned:
+        if recipe.sampler.inductive and by_type(blueprint.encoder, graph)[0][1].learned:
             raise InputError(
                 "The nodes have no features, so those that sampler.inductive hides would learn no rows. "
                 "Give them features, or turn it off."
@@ -63,10 +67,11 @@ class Problem:
     def notes(self) -> list[str]:
         """Say what was found and what was chosen."""
         train, val, test = map(len, self.splits)
-        graph, encoder = self.graph, self.blueprint.encoder
+        graph, types = self.graph, by_type(self.blueprint.encoder, self.graph)
+        width = sum(own.width for _, own in types if own.parts)
         notes = [
             f"{graph.num_nodes:,} nodes, {graph.num_edges:,} edges, "
-            f"{encoder.width if encoder.parts else 0:,} features, {self.blueprint.objective.summary}; "
+            f"{width:,} features, {self.blueprint.objective.summary}; "
             f"{train:,} train, {val:,} val, {test:,} test"
         ]
         for name in ("model", "sampler", "train"):
@@ -78,9 +83,23 @@ class Problem:
             ]
             notes.append(f"{settings.get('type', name)}: {' '.join(chosen)}")
         notes += self.blueprint.notes
-        if not encoder.parts:
+        for nodes, encoder in types:
+            if not encoder.parts:
+                start = "each learns a row" if encoder.learned else "all start alike"
+                notes.append(f"No {nodes.name} features: {start}.")
+        if len(graph.flows) > 1:
+            weights = (
+                "each with its own weights"
+                if self.recipe.model.reads_relations
+                else "which this model treats alike"
+            )
+            notes.append(f"Relations, {weights}: {', '.join(flow.name for flow in graph.flows)}")
+        if any(edges.is_timed for edges in graph.relations):
+            is_timed = self.recipe.task.times(graph) is not None
             notes.append(
-                f"No node features: {'each learns a row' if encoder.learned else 'all start alike'}."
+                "Time: each row sees only what existed at its own."
+                if is_timed
+                else "Time: the rows to predict have none, so they see every edge."
             )
         if graph.relation.features and not self.blueprint.edge_encoder:
             notes.append(
@@ -107,7 +126,9 @@ def _with_whole_graphs(recipe: Recipe, graph: Graph, items: np.ndarray) -> Recip
     if not (isinstance(recipe.task, OnGraphs) or recipe.model.needs_whole_graphs):
         return None
     sampler = recipe.sampler
-    is_every_neighbour = isinstance(sampler, Neighbor) and set(sampler.fanout or ()) <= {ALL}
+    is_every_neighbour = (
+        isinstance(sampler, Neighbor) and set(sampler.fanout or ()) <= {ALL} and not sampler.relation_fanout
+    )
     if not (is_every_neighbour or isinstance(sampler, Full)):
         reader = "task" if isinstance(recipe.task, OnGraphs) else "model"
         raise InputError(

@@ -7,17 +7,17 @@ import torch
 
 from graphmill.common.buffers import release_buffers
 from graphmill.common.errors import InputError
+from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.bundle import Model
+from graphmill.trainer.encoders import by_type
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.models import Network
 from graphmill.trainer.placement import site_for
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.team import Team
-
-_ENCODERS = "encoder", "edge_encoder", "graph_encoder"
 
 
 def obstacle(model: Model, problem: Problem) -> str | None:
@@ -26,11 +26,11 @@ def obstacle(model: Model, problem: Problem) -> str | None:
     if type(plan.task) is not type(task) or getattr(plan.task, "label", 0) != getattr(task, "label", 0):
         return "it has another task or label"
     try:
-        plan.encoder.check(problem.graph)
-        if plan.edge_encoder and problem.graph.num_edges:
-            plan.edge_encoder.check(problem.graph.edges)
-        if plan.graph_encoder:
-            plan.graph_encoder.check(problem.graph.graphs)
+        if plan.adapt(problem.graph).order != problem.graph.order:
+            return "it predicts another node type or relation"
+        for table, encoder in _encoders(plan, problem.graph):
+            if table.count:
+                encoder.check(table)
     except InputError as error:
         return str(error).rstrip(".")
     return None
@@ -65,11 +65,13 @@ def started_from(model: Model, problem: Problem) -> tuple[Problem, str]:
     old, new = model.description, problem.blueprint
     if reason := obstacle(model, problem):
         return problem, reason
-    if any(_layout(getattr(old, name)) != _layout(getattr(new, name)) for name in _ENCODERS):
+    if _layout(old, problem.graph) != _layout(new, problem.graph):
         return problem, "it reads other features"
-    new = new.model_copy(
-        update={name: getattr(old, name) for name in _ENCODERS if _layout(getattr(old, name))}
-    )
+    new = new.model_copy(deep=True)
+    for (_, kept_encoder), (_, encoder) in zip(
+        *(_encoders(plan, problem.graph) for plan in (old, new)), strict=True
+    ):
+        encoder.parts, encoder.is_sparse = kept_encoder.parts, kept_encoder.is_sparse
     theirs, (mine, wider) = _on(problem.graph, model).state_dict(), (_fresh(new, more) for more in (0, 1))
     before, now = (getattr(plan.objective, "values", []) for plan in (old, new))
     shared = [value for value in now if value in before]
@@ -103,8 +105,14 @@ def _fresh(plan: Blueprint, more_classes: int) -> dict[str, torch.Tensor]:
         return plan.build().state_dict()
 
 
-def _layout(encoder: Encoder | None) -> set[tuple[str, str]]:
-    return {(part.name, part.kind) for part in encoder.parts} if encoder else set()
+def _encoders(plan: Blueprint, graph: Graph) -> list[tuple[Columns, Encoder]]:
+    edges = plan.edge_encoder.of(graph.relations) if plan.edge_encoder else ()
+    graphs = [(graph.graphs, plan.graph_encoder)] if plan.graph_encoder else []
+    return [*by_type(plan.encoder, graph), *edges, *graphs]
+
+
+def _layout(plan: Blueprint, graph: Graph) -> list[tuple[Columns, set[tuple[str, str]]]]:
+    return [(table, {(part.name, part.kind) for part in own.parts}) for table, own in _encoders(plan, graph)]
 
 
 def _on(graph: Graph, model: Model) -> Network:

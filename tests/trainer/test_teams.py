@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import teams
-from graphs import communities, imported, job, train, varied_jobs, with_column
+from graphs import communities, imported, job, shop, train, varied_jobs, with_column
 from teams import on_team
 
 import graphmill as gm
@@ -251,3 +251,23 @@ def test_both_engines_reach_the_same_accuracy_on_cora(pool, public_graph, machin
     )
     assert native > 0.76
     assert dgl == pytest.approx(native, abs=0.003)
+
+
+@pytest.mark.parametrize("placement", ["replicated", "sharded", "sharded_edges"])
+def test_workers_agree_on_a_graph_with_types(pool, placement):
+    graph = imported(shop())
+    problem = problem_of(graph, sampler={"batch_size": 16, "fanout": [3, 2]})
+    (one,) = on_team(pool, "a", teams.fit, problem)
+    for worker in on_team(pool, "abc", teams.fit, problem, placement=placement):
+        assert_agree(one, worker)
+    model = gm.load_model(train(None, graph=str(graph), train={"epochs": 1}).model)
+    parts = on_team(pool, "abc", teams.score, model, "predict", graph, placement=placement)
+    together, alone = pa.Table.from_batches([batch for part in parts for batch in part]), model.predict()
+    assert together["id"] == alone["id"]
+    np.testing.assert_allclose(together["score_0"], alone["score_0"], atol=1e-5)
+
+
+def test_workers_agree_where_seeds_have_times(pool):
+    task = {"type": "link_prediction", "relation": "buys", "split": "time", "ranked_against": 3}
+    problem = problem_of(imported(shop(timed=True)), task=task, train={"max_steps": 3})
+    assert_agree(*(on_team(pool, machines, teams.fit, problem)[0] for machines in ("a", "abc")))

@@ -44,7 +44,7 @@ class _GraphNetwork(Network):
         assert settings.layers and width
         super().__init__(settings, 2 * width, outputs)
         self.nodes = glorot(inputs, width)
-        self.edges, self.graphs = (glorot(side + 1, width) for side in sides)  # the last row is a bias
+        self.edges, self.graphs = (glorot(side + 1, width) for side in sides[:2])  # the last row is a bias
         self.rounds = nn.ModuleList(_Round(settings, width) for _ in range(settings.layers))
 
     def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:

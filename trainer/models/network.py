@@ -43,7 +43,7 @@ class Architecture(Section):
     input_dropout: Probability = 0.0
     """On the features."""
     embedding: Width | None = None
-    """The width of the row that each node learns, if the nodes have no features. Default: `hidden`."""
+    """The width of the input rows, for nodes with no features or of several types. Default: `hidden`."""
     categories: tuple[str, ...] = ()
     """Feature columns of nodes, edges or graphs that hold codes or names, and not amounts."""
     ignore: tuple[str, ...] = ()
@@ -57,6 +57,11 @@ class Architecture(Section):
         """Return the least `hidden`, from `wanted` up, that any attention heads divide."""
         heads = getattr(self, "heads", 1)
         return heads * -(-wanted // heads)
+
+    @property
+    def row_width(self) -> int:
+        """Of the input rows, where the network makes them itself."""
+        return self.embedding or self.hidden or 1
 
     @abstractmethod
     def build(self, inputs: int, outputs: int | None, sides: Sides = NO_SIDES) -> "Network":

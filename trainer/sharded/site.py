@@ -13,7 +13,7 @@ from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_parts import NodeRange, edges_into
 from graphmill.storage.graph_tables import Nodes
-from graphmill.trainer.encoders import Encoders
+from graphmill.trainer.encoders import Encoders, by_type
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.fetching import FetchingSite
 from graphmill.trainer.inference import DEFAULT_MEMORY, Inference
@@ -44,8 +44,9 @@ class ShardedSite(FetchingSite):
         self._trained_edges = edges_into(graph, layout.edges)
         self._all_edges = edges_into(graph.whole, layout.edges)
         _ = self._trained_edges.offsets, self._all_edges.offsets  # built here, where a fault is a plain error
-        tables = encoder.of(graph.types) if isinstance(encoder, Encoders) else [(graph, encoder)]
-        shards = {nodes: _shard(nodes, own, layout) for nodes, own in tables if not own.learned}
+        shards = {
+            nodes: _shard(nodes, own, layout) for nodes, own in by_type(encoder, graph) if not own.learned
+        }
         self.exchange = Exchange(team.share)
         self._stores = {
             nodes: SpreadRows(self.exchange, layout, f"features {nodes.start}", *shard)

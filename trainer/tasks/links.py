@@ -137,7 +137,9 @@ class LinkPrediction(OnPairs):
         parts[src == dst] = _NO_SPLIT
         is_hidden = np.zeros(graph.num_edges, bool)
         is_hidden[: edges.count] = is_held_out = (parts == 1) | (parts == 2)
-        has_copies = edges.relation.columns and not isinstance(self.split, tuple)  # fractions keep them together
+        has_copies = edges.relation.columns and not isinstance(
+            self.split, tuple
+        )  # fractions keep them together
         suspects = [edges] if has_copies and not edges.is_timed else []
         suspects += [other for other in graph.relations[1:] if not edges.is_timed or is_undated(graph, other)]
         for other in suspects:

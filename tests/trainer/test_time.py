@@ -1,0 +1,134 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from graphs import imported, job, shop, train, vectors
+
+import graphmill as gm
+from graphmill.trainer.problem import Problem
+
+FAST = {"model": {"hidden": 16, "dropout": 0}, "train": {"epochs": 15, "lr": 0.02}}
+
+
+def planted(delay, hops=1, count=800):
+    """Each labelled node has a chain that ends in its label. The last link comes `delay` after the node."""
+    rng = np.random.default_rng(0)
+    label, time = rng.integers(2, size=count), rng.integers(100, size=count) * 10
+    rest = hops * count
+    nodes = {
+        "id": np.arange(count + rest),
+        "features": vectors(np.concatenate([np.zeros(rest), 2 * label - 1])[:, None]),
+        "label": pa.array([*label, *[None] * rest]),
+        "time": np.concatenate([time, np.zeros(rest, int)]),
+    }
+    when = np.concatenate([np.tile(time - 1, hops - 1), time + delay])
+    edges = pa.table({"src": np.arange(rest), "dst": np.arange(rest) + count, "time": when})
+    return {"nodes": {"table": pa.table(nodes), "time": "time"}, "edges": {"table": edges, "time": "time"}}
+
+
+@pytest.mark.parametrize("hops", [1, 2])
+def test_a_signal_that_exists_only_in_the_future_is_not_found(hops):
+    task = {"type": "node_classification", "split": [0.5, 0.1, 0.4]}
+    future, present = (train(planted(delay, hops), task=task, **FAST) for delay in (1, 0))
+    careless = train(planted(1, hops), task=task | {"use_time": False}, **FAST)
+    assert future.metrics["test"]["roc_auc"] == pytest.approx(0.5, abs=0.08)
+    assert present.metrics["test"]["roc_auc"] > 0.99 and careless.metrics["test"]["roc_auc"] > 0.99
+    assert np.ptp(gm.load_model(future.model).predict(nodes=range(800))["score_1"]) < 1e-6
+
+
+@pytest.mark.parametrize("model", ["sage", "gat", "gcn", "gin", "mpnn"])
+def test_later_edges_change_no_prediction(model):
+    """Not through degrees, nor through the features of a later edge between the same two nodes."""
+    data = shop(timed=True)
+    data["edges"][1] |= {"features": ["amount"]}
+    task = {"type": "edge_regression", "relation": "views", "label": "amount", "split": "time"}
+    settings = {
+        "model": {"type": model, "hidden": 8},
+        "sampler": {"fanout": [-1, -1]},
+        "train": {"epochs": 1},
+    }
+    loaded = gm.load_model(train(data, task=task, **settings).model)
+    earlier = [
+        source | {"table": source["table"].filter(source["table"]["time"].to_numpy() < 30)}
+        for source in data["edges"]
+    ]
+    order = [(name, "ascending") for name in ("time", "src", "dst")]
+    every, some = (
+        loaded.predict(imported(data | {"edges": edges})).sort_by(order) for edges in (data["edges"], earlier)
+    )
+    np.testing.assert_allclose(every["prediction"][: len(some)], some["prediction"], rtol=1e-4)
+    asked = loaded.predict(pairs=some.select(["src", "dst", "time"]))
+    np.testing.assert_allclose(asked["prediction"], some["prediction"], rtol=1e-4)
+
+
+def test_a_link_sees_its_history_but_not_itself_nor_nodes_yet_to_come():
+    data = shop(timed=True)
+    data["nodes"][0] |= {
+        "table": data["nodes"][0]["table"].append_column("since", [np.arange(60) // 2]),
+        "time": "since",
+    }
+    for drawn in ("uniform", "degree"):
+        task = {"type": "link_prediction", "relation": "buys", "split": "time", "negative_sampling": drawn}
+        problem = Problem.prepare(imported(data), job(data, task=task, sampler={"fanout": [-1]}))
+        graph, times = problem.graph, problem.graph.edges.times
+        train_times, val_times, test_times = (times[rows] for rows in problem.splits)
+        assert train_times.max() < val_times.min() and val_times.max() < test_times.min()
+        batch = next(problem.sampler().epoch(graph, problem.splits.train, key=0))
+        block, asked = batch.blocks[0], times[batch.items].repeat(3)
+        assert (graph.times_of(batch.seeds.numpy())[2::3] <= asked[2::3]).all()
+        for row, node, time in zip(batch.seed_rows, batch.seeds, asked, strict=True):
+            seen = graph.topology.times[block.positions[slice(*block.offsets[row : row + 2])]]
+            every = graph.topology.times[graph.offsets[node] : graph.offsets[node + 1]]
+            assert sorted(seen) == sorted(every[every < time])
+
+
+def test_timed_links_on_a_random_graph_score_at_chance():
+    rng = np.random.default_rng(0)
+    edges = pa.table({name: rng.integers(400, size=3000) for name in ("src", "dst", "t")})
+    task = {"type": "link_prediction", "split": {"time": [0.6, 0.1, 0.3]}, "ranked_against": 5}
+    settings = FAST | {"train": {"epochs": 3}, "sampler": {"fanout": [5, 5], "pick": "recent"}}
+    result = train({"edges": {"table": edges, "time": "t"}}, task=task, **settings)
+    assert result.metrics["test"]["roc_auc"] == pytest.approx(0.5, abs=0.05)
+    assert len(gm.load_model(result.model).predict(nodes=[1], top_k=4)) == 4
+
+
+def test_encoders_learn_nothing_of_nodes_that_come_after_training():
+    data = shop()
+    price = np.where(np.arange(60) < 30, 1.0, 1000.0) + np.arange(60) % 2
+    data["nodes"][0] |= {
+        "table": pa.table({"id": np.arange(60), "price": price, "t": np.arange(60) // 30 * 99}),
+        "time": "t",
+    }
+    data["nodes"][1] |= {"table": data["nodes"][1]["table"].append_column("t", [np.arange(90)]), "time": "t"}
+    plan = Problem.prepare(
+        imported(data), job(data, task={"type": "node_classification", "split": "time"})
+    ).blueprint
+    items = imported(data).nodes_of("item")
+    early = plan.encoder.by_name["item"].encode_rows(items, np.arange(30))[:, 0]
+    assert abs(early.mean()) < 0.1 and early.std() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"sampler": {"type": "saint_walk"}}, "must not see later edges"),
+        ({"model": {"virtual_node": True}}, "must not see later edges"),
+        (
+            {"task": {"type": "node_classification", "split": "time", "use_time": False}},
+            "needs the nodes' times",
+        ),
+    ],
+)
+def test_what_cannot_honour_time_is_refused(settings, message):
+    with pytest.raises(gm.InputError, match=message):
+        train(planted(0, count=30), **settings)
+
+
+@pytest.mark.usefixtures("dgl")
+def test_dgl_layers_take_a_node_at_several_times():
+    data = shop(timed=True)
+    data = {"edges": data["edges"][0] | {"src_type": "node", "dst_type": "node", "weight": None}}
+    task = {"type": "edge_regression", "label": "amount"}
+    ours, theirs = (
+        train(data, task=task, model={"engine": engine, "dropout": 0}) for engine in ("native", "dgl")
+    )
+    assert theirs.metrics["test"]["rmse"] == pytest.approx(ours.metrics["test"]["rmse"], rel=1e-3)
