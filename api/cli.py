@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 import graphmill as gm
 from graphmill.common.errors import GraphmillError, InputError
+from graphmill.init_cli import init
 from graphmill.options import AsJson, JobFile, Overrides, WorkspacePath, show
 from graphmill.service_cli import service
 
@@ -24,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(service)
+app.command()(init)
 
 ModelName = Annotated[str, Argument(help="A bundle's folder, NAME (its promoted version) or NAME@VERSION.")]
 GraphToScore = Annotated[

@@ -14,9 +14,7 @@ from graphmill.common.errors import InputError
 _ACCOUNTS, _RINGS, _RING_SIZE = 20_000, 100, 16
 _JOB = """\
 data:
-  nodes:
-    path: accounts.parquet
-    features: [age_days, mean_amount, night_share, devices, verified]
+  nodes: accounts.parquet  # every column but the id and the label becomes a feature
   edges: {path: transfers.parquet, src: payer, dst: payee}
 task: {type: node_classification, label: status, split: [0.6, 0.2, 0.2]}
 train: {epochs: 30}

@@ -15,7 +15,7 @@ from graphmill.trainer.features.encoding import Encoding
 
 _TOLERANCE = 0.04  # of the errors of blind guesses
 _DOUBT = 1.5  # errors that are always added, so that few rows, or few of a rare class, prove nothing
-_ENOUGH_ERRORS = 4000  # of blind guesses: more rows would not change a verdict
+_ENOUGH_ERRORS = 2000  # of blind guesses: more rows would not change a verdict
 _MOST_VALUES = 2**25
 _MOST_CLASSES = 32  # of a multi-label
 _AMOUNT_BINS = 16

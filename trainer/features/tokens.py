@@ -83,11 +83,11 @@ class Words(Encoding):
     """Each word sets the flag that it hashes to, and a row has a length of 1."""
 
     kind: Literal["text"] = "text"
-    flags: int
+    flags: int = MAX_FLAGS
 
     @classmethod
     def fit(cls, name: str, values: pa.Array) -> Self:
-        return cls(name=name, flags=min(MAX_FLAGS, 1 + 8 * len(words(values)[1].unique())))
+        return cls(name=name)
 
     @property
     def size(self) -> int:

@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as csv
+import pyarrow.parquet as pq
+import pytest
+from typer.testing import CliRunner
+
+import graphmill as gm
+from graphmill.cli import app
+from graphmill.deploy import starter
+
+ODD = 'tier"\n\u2028train: {epochs: 7} #'
+
+
+@pytest.fixture(autouse=True)
+def tables(scratch):
+    rng = np.random.default_rng(0)
+    is_fraud, (payer, payee) = rng.random(300) < 0.4, rng.integers(300, size=(2, 900)) + 1000
+    accounts = {
+        "id": rng.choice(10**9, 300, replace=False),  # which the edges do not use
+        "number": np.arange(300) + 1000,
+        ODD: rng.integers(4, size=300),
+        "Class": np.where(is_fraud, "fraud", "clean"),
+        "blocked: yes": is_fraud,
+    }
+    pq.write_table(pa.table(accounts), "accounts.parquet")
+    payments = {"payment": range(900), "payer": payer, "payee": payee, "amount": rng.normal(size=900)}
+    csv.write_csv(pa.table(payments), "payments.csv")
+
+
+def init(*options, out="job.yaml"):
+    arguments = ["init", "accounts.parquet", "payments.csv", "--out", out, "--json", *options]
+    return gm.Job.load(json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)["job"])
+
+
+def test_the_job_names_the_columns_roles_and_trains_as_written():
+    job = init(out="jobs/fraud.yaml")
+    assert (job.data.nodes.id, job.data.edges.src, job.data.edges.dst) == ("number", "payer", "payee")
+    assert (job.task.type, job.task.label) == ("node_classification", "Class")
+    assert job.model.ignore == ("blocked: yes",)
+    assert job.train.epochs is None
+    result = gm.train(gm.Job.load("jobs/fraud.yaml", ["train.max_steps=1"]), progress=False)
+    assert [part.name for part in gm.load_model(result.model).description.encoder.parts] == [ODD]
+    path = Path("jobs/fraud.yaml")
+    assert "number, standardised: amount" in path.read_text()
+    path.write_text(path.read_text().replace("# categories", "categories"))
+    assert gm.Job.load(path).model.categories == (ODD,)
+
+
+def test_options_override_guesses_that_come_from_a_sample(monkeypatch):
+    monkeypatch.setattr(starter, "_SAMPLE_BYTES", 6000)
+    job = init("--label", "amount", "--src", "payee")
+    assert (job.task.type, job.data.edges.src, job.data.edges.dst) == ("edge_regression", "payee", "payer")
+
+
+def test_with_no_label_the_job_predicts_links():
+    pq.write_table(pq.read_table("accounts.parquet").select(["number"]), "accounts.parquet")
+    assert init().task.type == "link_prediction"
+    with pytest.raises(gm.InputError, match="exists already"):
+        init()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--label", "amont"], "Did you mean 'amount'"),
+        (["--id", "id"], "Name them with --id, --src and --dst"),
+        (["--dst", "to"], "has no column 'to'"),
+    ],
+)
+def test_what_cannot_be_found_is_refused_and_nothing_is_written(options, message):
+    with pytest.raises(gm.InputError, match=message):
+        init(*options)
+    assert not Path("job.yaml").exists()
