@@ -76,7 +76,7 @@ class Loader:
 
     @property
     def num_features(self) -> int:
-        return self._features.shape[1]
+        return self._usable_encoder.width
 
     def notes(self) -> list[str]:
         """Say which columns `x` is made of and how, and which are left out."""
@@ -105,14 +105,18 @@ class Loader:
             reserved = reserved._replace(targets=self._targets.numpy()[rows])
         return Encoder.fit(self.graph, rows, reserved, **self._choices)
 
-    @cached_property
-    def _features(self) -> Tensor:
+    @property
+    def _usable_encoder(self) -> Encoder:
         if not self._encoder.parts:
             raise InputError(
                 "The nodes have no features for `x`. List their columns in data.nodes.features"
                 f"{'' if self._is_labelled else ', or name the label in `task` to use all the others'}."
             )
-        return ops.dense_rows(self._encoder.encode(self.graph, may_be_sparse=False))
+        return self._encoder
+
+    @cached_property
+    def _features(self) -> ops.Rows:
+        return self._usable_encoder.encode(self.graph)
 
     @cached_property
     def _objective(self) -> Objective:

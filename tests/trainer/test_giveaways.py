@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from graphs import communities, train, vectors, with_column
 
@@ -12,7 +13,7 @@ from graphmill.trainer.features.giveaway import Giveaways
 
 def gives_away(column, targets):
     values = pa.array(column)
-    return Giveaways(targets).includes(fit_column("x", values), values)
+    return Giveaways(targets, np.arange(len(targets))).includes(fit_column("x", values), values)
 
 
 def leaks(rng, n):
@@ -84,3 +85,11 @@ def test_the_job_stops_until_the_column_is_ignored_or_listed():
     assert columns_read(tables | {"nodes": {"table": tables["nodes"], "features": ["verdict"]}}) == [
         "verdict"
     ]
+
+
+@pytest.mark.parametrize("end", ["src", "dst"])
+def test_a_nodes_label_copied_to_its_edges_stops_a_model_that_reads_them(end):
+    nodes, edges = communities().values()
+    copies = nodes["label"].take(pc.index_in(edges[end], nodes["id"]))
+    with pytest.raises(gm.InputError, match="edge column 'status' gives the label away"):
+        train({"nodes": nodes, "edges": edges.append_column("status", copies)}, model={"type": "gat"})

@@ -34,10 +34,10 @@ class Reserved(NamedTuple):
 
     label: str | None = None
     split: str | None = None
-    # For each training row of this table: a class number, a row of flags, or an amount.
-    targets: np.ndarray | None = None
-    # For each such row, whose target it has, where rows share one as a graph's nodes do.
-    owners: np.ndarray | None = None
+    targets: np.ndarray | None = None  # for each training item: a class number, a row of flags, or an amount
+    # Unless the rows are those items, the ways in which they belong to them, as an edge does to either end.
+    # Each has, for each training row, a place in `targets` or -1.
+    owners: Sequence[np.ndarray] = ()
 
     @classmethod
     def by(cls, task: object) -> "Reserved":
@@ -47,7 +47,7 @@ class Reserved(NamedTuple):
 
 def given_features(table: Columns, ignore: Sequence[str]) -> list[str] | None:
     """Return the user's list, or the `features` vector. With neither, the choice is ours."""
-    names = [name for name in table.table.features if name not in ignore]
+    names = [name for name in dict.fromkeys(table.table.features) if name not in ignore]
     if table.table.features_listed or any(map(table.has_matrix, names)):
         return names
     return None

@@ -70,8 +70,8 @@ class Encoder(BaseModel):
         parts = [fit_column(name, sample[name], name in categories) for name in names if name not in left_out]
         encoder = cls(parts=parts, left_out=left_out)
         if given is None and parts and reserved.targets is not None:
-            owners = None if reserved.owners is None else reserved.owners[places]
-            encoder._refuse_giveaways(Giveaways(reserved.targets[places], owners), sample, table.noun)
+            ways = [owners[places] for owners in reserved.owners] or [places]
+            encoder._refuse_giveaways([Giveaways(reserved.targets, way) for way in ways], sample, table.noun)
         if encoder.width >= _MIN_SPARSE_WIDTH:
             some = dense_rows(parts, sample[:: 1 + len(sample) // _DENSITY_ROWS])
             encoder.is_sparse = bool(np.count_nonzero(some) <= _MAX_SPARSE_DENSITY * some.size)
@@ -119,8 +119,8 @@ class Encoder(BaseModel):
             *([f"left out: {'; '.join(f'{names} ({why})' for why, names in unused)}"] if unused else []),
         ]
 
-    def _refuse_giveaways(self, giveaways: Giveaways, sample: pa.RecordBatch, noun: str) -> None:
-        if found := [part.name for part in self.parts if giveaways.includes(part, sample[part.name])]:
+    def _refuse_giveaways(self, tests: list[Giveaways], sample: pa.RecordBatch, noun: str) -> None:
+        if found := [p.name for p in self.parts if any(test.includes(p, sample[p.name]) for test in tests)]:
             subject, it = ("column {} gives", "it") if len(found) == 1 else ("columns {} each give", "them")
             error = GivesLabelAway(
                 f"The {noun} {subject.format(examples(found, _NAMES_SHOWN))} the label away: on the training "

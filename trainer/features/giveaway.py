@@ -23,17 +23,17 @@ _SHARES_OF_STRONGEST = 0.9, 0.1
 
 
 class Giveaways:
-    def __init__(self, targets: np.ndarray, owners: np.ndarray | None = None) -> None:
-        """Each row has a class number, a row of flags, or an amount. One row of each owner is judged."""
+    def __init__(self, targets: np.ndarray, owners: np.ndarray) -> None:
+        """Row i has the label `targets[owners[i]]`, or none if that is -1. One row of each owner is judged."""
         rng = np.random.default_rng(0)
-        rows = rng.permutation(len(targets))
-        if owners is not None:
-            rows = rows[np.sort(np.unique(owners[rows], return_index=True)[1])]
+        rows = rng.permutation(np.flatnonzero(owners >= 0))
+        rows = rows[np.sort(np.unique(owners[rows], return_index=True)[1])]
+        targets = targets[owners[rows]]
         self._are_amounts = targets.dtype.kind == "f"
         if targets.ndim == 2:
-            self._targets = targets[:, np.argsort(-targets.sum(0), kind="stable")[:_MOST_CLASSES]][rows].T
+            self._targets = targets[:, np.argsort(-targets.sum(0), kind="stable")[:_MOST_CLASSES]].T
         else:
-            self._targets = (_ranks(targets[rows]) if self._are_amounts else targets[rows])[None]
+            self._targets = (_ranks(targets) if self._are_amounts else targets)[None]
         self._draws = rng.random(len(rows))
         self._allowed = cache(self._allowed_errors)
         blind = max(self._distance(target, np.roll(target, 1)) for target in self._targets)

@@ -31,6 +31,7 @@ class _Scalar(Encoding):
 
     knots: tuple[float, ...] = (0.0, 1.0)
     scores: tuple[float, ...] = (0.0, 1.0)
+    is_tamed: bool = False
     imputed: float = 0.0
     missing: float = 0.0  # the share of training rows
 
@@ -51,7 +52,7 @@ class _Scalar(Encoding):
 
     @property
     def detail(self) -> str:
-        return f"{100 * self.missing:.2g}% imputed and flagged" if self.missing else ""
+        return f"{100 * self.missing:.3g}% imputed and flagged" if self.missing else ""
 
     def encode(self, values: pa.Array) -> np.ndarray:
         return self._encode(self._read(values))
@@ -65,8 +66,9 @@ class _Scalar(Encoding):
         return np.column_stack([scores, is_missing]) if self.missing else scores[:, None]
 
     def _fit(self, known: np.ndarray) -> None:
-        mean, deviation = known.mean(), known.std() if np.ptp(known) else 1.0
-        if np.square(np.square((known - mean) / deviation)).mean() <= _HEAVY_KURTOSIS:
+        mean, deviation = known.mean(), (np.ptp(known) and known.std()) or 1.0
+        self.is_tamed = bool(np.square(np.square((known - mean) / deviation)).mean() > _HEAVY_KURTOSIS)
+        if not self.is_tamed:
             self.scores = -_FARTHEST, _FARTHEST
             self.knots = tuple(float(mean + score * deviation) for score in self.scores)
             return
@@ -103,7 +105,7 @@ class Number(_Scalar):
 
     @property
     def method(self) -> str:
-        return "number, standardised" if self.scores[-1] == _FARTHEST else "number, heavy tail tamed"
+        return "number, heavy tail tamed" if self.is_tamed else "number, standardised"
 
     def accepts(self, kind: pa.DataType) -> bool:
         return is_quantity(kind) or (self.from_text and is_text(kind))
