@@ -24,7 +24,7 @@ _SHARES_OF_STRONGEST = 0.9, 0.1
 
 class Giveaways:
     def __init__(self, targets: np.ndarray, owners: np.ndarray) -> None:
-        """Row i has the label `targets[owners[i]]`, or none if that is -1. One row of each owner is judged."""
+        """Row i has the label `targets[owners[i]]`, or none for -1. One row of each owner is judged."""
         rng = np.random.default_rng(0)
         rows = rng.permutation(np.flatnonzero(owners >= 0))
         rows = rows[np.sort(np.unique(owners[rows], return_index=True)[1])]
