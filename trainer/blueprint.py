@@ -31,13 +31,16 @@ class Blueprint(BaseModel):
         tables = [graph, graph.edges, *([graph.graphs] if graph.manifest.graphs else [])]
         require_known(tables, model.categories, model.ignore)
         objective, nodes = task.fit(graph, splits), task.training_nodes(graph, splits.train)
-        reserved, notes = Reserved.by(task), list[str]()
-        targets = objective.targets(task.table(graph)).numpy()[splits.train] if reserved.label else None
+        targets, notes = objective.targets(task.table(graph)).numpy(), list[str]()
 
         def fit(table: Columns, rows: np.ndarray) -> Encoder | None:
-            owners = _owners(graph, task, splits.train, table, rows)
-            judged = reserved if owners is None else reserved._replace(targets=targets, owners=owners)
-            encoder = Encoder.fit(table, rows, judged, categories=model.categories, ignore=model.ignore)
+            reserved = Reserved.by(task)
+            if reserved.label and table is task.table(graph):
+                reserved = reserved._replace(targets=targets[rows])
+            elif isinstance(task, OnGraphs):  # a graph's label may have been copied to its nodes or edges
+                owners = graph.graphs.of_nodes[rows if table is graph else graph.edges.ends[0][rows]]
+                reserved = reserved._replace(targets=targets[owners], owners=owners)
+            encoder = Encoder.fit(table, rows, reserved, categories=model.categories, ignore=model.ignore)
             notes.extend(f"{table.noun} columns, {note}" for note in encoder.notes())
             return encoder if encoder.parts else None
 
@@ -94,23 +97,6 @@ class Blueprint(BaseModel):
         network = self.task.network(self.architecture, self.encoder.width, self.objective, sides)
         network.table = NodeTable(*self.encoder.learned) if self.encoder.learned else None
         return network
-
-
-def _owners(
-    graph: Graph, task: Task, items: np.ndarray, table: Columns, rows: np.ndarray
-) -> list[np.ndarray] | None:
-    """Say whose label a table's rows might have been given a copy of, as places in `items`."""
-    if table is task.table(graph):
-        return []
-    if isinstance(task, OnGraphs):
-        owners = [graph.graphs.of_nodes[rows if table is graph else graph.edges.ends[0][rows]]]
-    elif isinstance(task, OnNodes) and table is graph.edges:
-        owners = [ends[rows] for ends in graph.edges.ends]
-    else:
-        return None
-    places = np.full(task.table(graph).count, -1, np.int32)
-    places[items] = np.arange(len(items))
-    return [places[each] for each in owners]
 
 
 def _edges_at(graph: Graph, nodes: np.ndarray) -> np.ndarray:

@@ -67,8 +67,9 @@ def started_from(model: Model, problem: Problem) -> tuple[Problem, str]:
         return problem, reason
     if any(_layout(getattr(old, name)) != _layout(getattr(new, name)) for name in _ENCODERS):
         return problem, "it reads other features"
-    encoders = {name: getattr(old, name) for name in _ENCODERS if _layout(getattr(old, name))}
-    new = new.model_copy(update=encoders | {"notes": old.notes})
+    new = new.model_copy(
+        update={name: getattr(old, name) for name in _ENCODERS if _layout(getattr(old, name))}
+    )
     theirs, (mine, wider) = _on(problem.graph, model).state_dict(), (_fresh(new, more) for more in (0, 1))
     before, now = (getattr(plan.objective, "values", []) for plan in (old, new))
     shared = [value for value in now if value in before]

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pytest
-from graphs import communities, train, vectors, with_column
+from graphs import communities, imported, train, vectors, with_column
 
 import graphmill as gm
+from graphmill.trainer.features import Encoder, Reserved
 from graphmill.trainer.features.choice import fit_column
 from graphmill.trainer.features.giveaway import Giveaways
 
@@ -88,8 +88,14 @@ def test_the_job_stops_until_the_column_is_ignored_or_listed():
 
 
 @pytest.mark.parametrize("end", ["src", "dst"])
-def test_a_nodes_label_copied_to_its_edges_stops_a_model_that_reads_them(end):
-    nodes, edges = communities().values()
-    copies = nodes["label"].take(pc.index_in(edges[end], nodes["id"]))
+def test_a_nodes_label_is_found_on_its_edges(end):
+    rng = np.random.default_rng(0)
+    labels, src, dst = rng.integers(2, size=400), *rng.integers(400, size=(2, 2000))
+    copies = labels[src if end == "src" else dst]
+    edges = imported(
+        {"nodes": pa.table({"id": range(400)}), "edges": pa.table({"src": src, "dst": dst, "status": copies})}
+    ).edges
+    known = np.where(np.arange(400) < 200, labels, 0)  # the other nodes are held out
+    ends = [(known[nodes], np.where(nodes < 200, nodes, -1)) for nodes in edges.ends]
     with pytest.raises(gm.InputError, match="edge column 'status' gives the label away"):
-        train({"nodes": nodes, "edges": edges.append_column("status", copies)}, model={"type": "gat"})
+        Encoder.fit(edges, np.arange(2000), Reserved(ends=ends))

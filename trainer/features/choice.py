@@ -34,10 +34,10 @@ class Reserved(NamedTuple):
 
     label: str | None = None
     split: str | None = None
-    targets: np.ndarray | None = None  # for each training item: a class number, a row of flags, or an amount
-    # Unless the rows are those items, the ways in which they belong to them, as an edge does to either end.
-    # Each has, for each training row, a place in `targets` or -1.
-    owners: Sequence[np.ndarray] = ()
+    targets: np.ndarray | None = None  # for each training row: a class number, a row of flags, or an amount
+    owners: np.ndarray | None = None  # whose target each has, where rows share one as a graph's nodes do
+    # For edges between labelled nodes, the targets and owners at either end. An owner of -1 has no target.
+    ends: Sequence[tuple[np.ndarray, np.ndarray]] = ()
 
     @classmethod
     def by(cls, task: object) -> "Reserved":

@@ -5,15 +5,13 @@ from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
-import pyarrow as pa
 import torch
 from pydantic import BaseModel, Field
 
-from graphmill.common.errors import InputError, examples
 from graphmill.storage.columns import Columns
 from graphmill.storage.working_copy import map_arrays
 from graphmill.trainer.features.choice import Reserved, fit_column, given_features, objection, roles
-from graphmill.trainer.features.giveaway import Giveaways
+from graphmill.trainer.features.giveaway import Giveaways, GivesLabelAway
 from graphmill.trainer.features.layout import dense_rows, shared, write_dense, write_sparse
 from graphmill.trainer.features.numbers import Boolean, Number, Timestamp, Vector
 from graphmill.trainer.features.tokens import Category, Tags, Words
@@ -27,10 +25,6 @@ _NAMES_SHOWN = 8
 _NOTHING = Reserved()
 
 Part = Annotated[Number | Boolean | Timestamp | Vector | Category | Tags | Words, Field(discriminator="kind")]
-
-
-class GivesLabelAway(InputError):
-    columns: Sequence[str] = ()
 
 
 class Encoder(BaseModel):
@@ -69,9 +63,10 @@ class Encoder(BaseModel):
             left_out |= {name: why for name in undeclared if (why := objection(name, sample[name]))}
         parts = [fit_column(name, sample[name], name in categories) for name in names if name not in left_out]
         encoder = cls(parts=parts, left_out=left_out)
-        if given is None and parts and reserved.targets is not None:
-            ways = [owners[places] for owners in reserved.owners] or [places]
-            encoder._refuse_giveaways([Giveaways(reserved.targets, way) for way in ways], sample, table.noun)
+        if given is None and parts:
+            tests = _giveaway_tests(reserved, places)
+            if found := [p.name for p in parts if any(test.includes(p, sample[p.name]) for test in tests)]:
+                raise GivesLabelAway.of(found, table)
         if encoder.width >= _MIN_SPARSE_WIDTH:
             some = dense_rows(parts, sample[:: 1 + len(sample) // _DENSITY_ROWS])
             encoder.is_sparse = bool(np.count_nonzero(some) <= _MAX_SPARSE_DENSITY * some.size)
@@ -119,17 +114,13 @@ class Encoder(BaseModel):
             *([f"left out: {'; '.join(f'{names} ({why})' for why, names in unused)}"] if unused else []),
         ]
 
-    def _refuse_giveaways(self, tests: list[Giveaways], sample: pa.RecordBatch, noun: str) -> None:
-        if found := [p.name for p in self.parts if any(test.includes(p, sample[p.name]) for test in tests)]:
-            subject, it = ("column {} gives", "it") if len(found) == 1 else ("columns {} each give", "them")
-            error = GivesLabelAway(
-                f"The {noun} {subject.format(examples(found, _NAMES_SHOWN))} the label away: on the training "
-                f"rows, the label follows almost without error. Leave {it} out with model.ignore: "
-                f"[{examples(found, _NAMES_SHOWN)}]. If you will know {it} when you predict, list {it} with "
-                f"the other features in data.{noun}s.features."
-            )
-            error.columns = found
-            raise error
+
+def _giveaway_tests(reserved: Reserved, places: np.ndarray) -> list[Giveaways]:
+    tests = [Giveaways(targets[places], owners[places]) for targets, owners in reserved.ends]
+    if reserved.targets is not None:
+        owners = places if reserved.owners is None else reserved.owners[places]
+        tests.append(Giveaways(reserved.targets[places], owners))
+    return tests
 
 
 def _sample(table: Columns, names: list[str], count: int) -> np.ndarray:

@@ -5,12 +5,16 @@ the same or the next value in the column. The errors are set between those of th
 and those of a column that says nothing.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from graphmill.common.errors import InputError, examples
+from graphmill.storage.columns import Columns
+from graphmill.storage.manifest import NodeType
 from graphmill.trainer.features.encoding import Encoding
 
 _TOLERANCE = 0.04  # of the errors of blind guesses
@@ -20,15 +24,33 @@ _MOST_VALUES = 2**25
 _MOST_CLASSES = 32  # of a multi-label
 _AMOUNT_BINS = 16
 _SHARES_OF_STRONGEST = 0.9, 0.1
+_NAMES_SHOWN = 20
+
+
+class GivesLabelAway(InputError):
+    columns: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, columns: list[str], table: Columns) -> Self:
+        names, it = examples(columns, _NAMES_SHOWN), "them" if columns[1:] else "it"
+        subject = f"columns {names} each give" if columns[1:] else f"column {names} gives"
+        section = "nodes" if isinstance(table.table, NodeType) else f"{table.noun}s"
+        error = cls(
+            f"The {table.noun} {subject} the label away: on the training rows, the label follows almost "
+            f"without error. Leave {it} out with model.ignore: [{names}]. If you will know {it} when you "
+            f"predict, list {it} with the other features in data.{section}.features."
+        )
+        error.columns = columns
+        return error
 
 
 class Giveaways:
     def __init__(self, targets: np.ndarray, owners: np.ndarray) -> None:
-        """Row i has the label `targets[owners[i]]`, or none for -1. One row of each owner is judged."""
+        """One row of each owner is judged, and none of the owner -1."""
         rng = np.random.default_rng(0)
         rows = rng.permutation(np.flatnonzero(owners >= 0))
         rows = rows[np.sort(np.unique(owners[rows], return_index=True)[1])]
-        targets = targets[owners[rows]]
+        targets = targets[rows]
         self._are_amounts = targets.dtype.kind == "f"
         if targets.ndim == 2:
             self._targets = targets[:, np.argsort(-targets.sum(0), kind="stable")[:_MOST_CLASSES]].T
