@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import graphmill as gm
 from graphmill.cli import app
-from graphmill.deploy import starter
+from graphmill.deploy import column_roles
 
 ODD = 'tier"\n\u2028train: {epochs: 7} #'
 
@@ -51,7 +51,7 @@ def test_the_job_names_the_columns_roles_and_trains_as_written():
 
 
 def test_options_override_guesses_that_come_from_a_sample(monkeypatch):
-    monkeypatch.setattr(starter, "_SAMPLE_BYTES", 6000)
+    monkeypatch.setattr(column_roles, "_SAMPLE_BYTES", 6000)
     job = init("--label", "amount", "--src", "payee")
     assert (job.task.type, job.data.edges.src, job.data.edges.dst) == ("edge_regression", "payee", "payer")
 

@@ -32,6 +32,7 @@ def leaks(rng, n):
     yield "the first of a list", sets, genres.argmax(1)
     yield "filled in later", pa.array(amounts, mask=~is_fraud), is_fraud.astype(int)
     yield "other units", 100 * amounts, amounts
+    yield "as money", [f"${1000 * amount:,.2f}" for amount in amounts], amounts
     yield "a falling function", -np.log(amounts), amounts
     yield "a list of the classes", ["|".join(row) for row in sets], flags
     yield "the same flags", vectors(flags), flags

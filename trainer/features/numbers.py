@@ -12,7 +12,7 @@ from graphmill.storage.ids import is_text
 from graphmill.storage.vectors import is_list, is_number
 from graphmill.trainer.features.encoding import Encoding, as_text
 
-NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+NUMBER = r"^[-+]?[$€£¥]?((\d{1,3}(,\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?%?$"
 DATE = r"^\d{4}-\d\d-\d\d($|[T ]\d\d:)"
 TRUE, FALSE = ["true", "t", "yes", "y"], ["false", "f", "no", "n"]
 
@@ -92,7 +92,8 @@ class _Scalar(Encoding):
         return np.where(np.abs(numbers) < _LARGEST, numbers, np.nan)
 
     def _parse(self, text: pa.Array) -> pa.Array:
-        return pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
+        numbers = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
+        return pc.replace_substring_regex(numbers, "[$€£¥,%]", "")
 
 
 class Number(_Scalar):
