@@ -3,16 +3,17 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from graphs import communities, train, vectors, with_column
+from graphs import communities, imported, train, vectors, with_column
 
 import graphmill as gm
+from graphmill.trainer.features import Encoder, Reserved
 from graphmill.trainer.features.choice import fit_column
 from graphmill.trainer.features.giveaway import Giveaways
 
 
 def gives_away(column, targets):
     values = pa.array(column)
-    return Giveaways(targets).includes(fit_column("x", values), values)
+    return Giveaways(targets, np.arange(len(targets))).includes(fit_column("x", values), values)
 
 
 def leaks(rng, n):
@@ -31,6 +32,7 @@ def leaks(rng, n):
     yield "the first of a list", sets, genres.argmax(1)
     yield "filled in later", pa.array(amounts, mask=~is_fraud), is_fraud.astype(int)
     yield "other units", 100 * amounts, amounts
+    yield "as money", [f"${1000 * amount:,.2f}" for amount in amounts], amounts
     yield "a falling function", -np.log(amounts), amounts
     yield "a list of the classes", ["|".join(row) for row in sets], flags
     yield "the same flags", vectors(flags), flags
@@ -84,3 +86,17 @@ def test_the_job_stops_until_the_column_is_ignored_or_listed():
     assert columns_read(tables | {"nodes": {"table": tables["nodes"], "features": ["verdict"]}}) == [
         "verdict"
     ]
+
+
+@pytest.mark.parametrize("end", ["src", "dst"])
+def test_a_nodes_label_is_found_on_its_edges(end):
+    rng = np.random.default_rng(0)
+    labels, src, dst = rng.integers(2, size=400), *rng.integers(400, size=(2, 2000))
+    copies = labels[src if end == "src" else dst]
+    edges = imported(
+        {"nodes": pa.table({"id": range(400)}), "edges": pa.table({"src": src, "dst": dst, "status": copies})}
+    ).edges
+    known = np.where(np.arange(400) < 200, labels, 0)  # the other nodes are held out
+    ends = [(known[nodes], np.where(nodes < 200, nodes, -1)) for nodes in edges.ends]
+    with pytest.raises(gm.InputError, match="edge column 'status' gives the label away"):
+        Encoder.fit(edges, np.arange(2000), Reserved(ends=ends))

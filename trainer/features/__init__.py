@@ -2,6 +2,7 @@
 
 from graphmill.trainer.features.choice import Reserved, given_features, require_known
 from graphmill.trainer.features.encoder import Encoder
+from graphmill.trainer.features.giveaway import GivesLabelAway
 from graphmill.trainer.features.layout import shared
 
-__all__ = ["Encoder", "Reserved", "given_features", "require_known", "shared"]
+__all__ = ["Encoder", "GivesLabelAway", "Reserved", "given_features", "require_known", "shared"]

@@ -5,35 +5,57 @@ the same or the next value in the column. The errors are set between those of th
 and those of a column that says nothing.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
+from graphmill.common.errors import InputError, examples
+from graphmill.storage.columns import Columns
+from graphmill.storage.manifest import NodeType
 from graphmill.trainer.features.encoding import Encoding
 
 _TOLERANCE = 0.04  # of the errors of blind guesses
 _DOUBT = 1.5  # errors that are always added, so that few rows, or few of a rare class, prove nothing
-_ENOUGH_ERRORS = 4000  # of blind guesses: more rows would not change a verdict
+_ENOUGH_ERRORS = 2000  # of blind guesses: more rows would not change a verdict
 _MOST_VALUES = 2**25
 _MOST_CLASSES = 32  # of a multi-label
 _AMOUNT_BINS = 16
 _SHARES_OF_STRONGEST = 0.9, 0.1
+_NAMES_SHOWN = 20
+
+
+class GivesLabelAway(InputError):
+    columns: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, columns: list[str], table: Columns) -> Self:
+        names, it = examples(columns, _NAMES_SHOWN), "them" if columns[1:] else "it"
+        subject = f"columns {names} each give" if columns[1:] else f"column {names} gives"
+        section = "nodes" if isinstance(table.table, NodeType) else f"{table.noun}s"
+        error = cls(
+            f"The {table.noun} {subject} the label away: on the training rows, the label follows almost "
+            f"without error. Leave {it} out with model.ignore: [{names}]. If you will know {it} when you "
+            f"predict, list {it} with the other features in data.{section}.features."
+        )
+        error.columns = columns
+        return error
 
 
 class Giveaways:
-    def __init__(self, targets: np.ndarray, owners: np.ndarray | None = None) -> None:
-        """Each row has a class number, a row of flags, or an amount. One row of each owner is judged."""
+    def __init__(self, targets: np.ndarray, owners: np.ndarray) -> None:
+        """One row of each owner is judged, and none of the owner -1."""
         rng = np.random.default_rng(0)
-        rows = rng.permutation(len(targets))
-        if owners is not None:
-            rows = rows[np.sort(np.unique(owners[rows], return_index=True)[1])]
+        rows = rng.permutation(np.flatnonzero(owners >= 0))
+        rows = rows[np.sort(np.unique(owners[rows], return_index=True)[1])]
+        targets = targets[rows]
         self._are_amounts = targets.dtype.kind == "f"
         if targets.ndim == 2:
-            self._targets = targets[:, np.argsort(-targets.sum(0), kind="stable")[:_MOST_CLASSES]][rows].T
+            self._targets = targets[:, np.argsort(-targets.sum(0), kind="stable")[:_MOST_CLASSES]].T
         else:
-            self._targets = (_ranks(targets[rows]) if self._are_amounts else targets[rows])[None]
+            self._targets = (_ranks(targets) if self._are_amounts else targets)[None]
         self._draws = rng.random(len(rows))
         self._allowed = cache(self._allowed_errors)
         blind = max(self._distance(target, np.roll(target, 1)) for target in self._targets)

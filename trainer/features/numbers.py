@@ -12,7 +12,7 @@ from graphmill.storage.ids import is_text
 from graphmill.storage.vectors import is_list, is_number
 from graphmill.trainer.features.encoding import Encoding, as_text
 
-NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+NUMBER = r"^[-+]?[$€£¥]?((\d{1,3}(,\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?%?$"
 DATE = r"^\d{4}-\d\d-\d\d($|[T ]\d\d:)"
 TRUE, FALSE = ["true", "t", "yes", "y"], ["false", "f", "no", "n"]
 
@@ -31,6 +31,7 @@ class _Scalar(Encoding):
 
     knots: tuple[float, ...] = (0.0, 1.0)
     scores: tuple[float, ...] = (0.0, 1.0)
+    is_tamed: bool = False
     imputed: float = 0.0
     missing: float = 0.0  # the share of training rows
 
@@ -51,7 +52,7 @@ class _Scalar(Encoding):
 
     @property
     def detail(self) -> str:
-        return f"{100 * self.missing:.2g}% imputed and flagged" if self.missing else ""
+        return f"{100 * self.missing:.3g}% imputed and flagged" if self.missing else ""
 
     def encode(self, values: pa.Array) -> np.ndarray:
         return self._encode(self._read(values))
@@ -65,8 +66,9 @@ class _Scalar(Encoding):
         return np.column_stack([scores, is_missing]) if self.missing else scores[:, None]
 
     def _fit(self, known: np.ndarray) -> None:
-        mean, deviation = known.mean(), known.std() if np.ptp(known) else 1.0
-        if np.square(np.square((known - mean) / deviation)).mean() <= _HEAVY_KURTOSIS:
+        mean, deviation = known.mean(), (np.ptp(known) and known.std()) or 1.0
+        self.is_tamed = bool(np.square(np.square((known - mean) / deviation)).mean() > _HEAVY_KURTOSIS)
+        if not self.is_tamed:
             self.scores = -_FARTHEST, _FARTHEST
             self.knots = tuple(float(mean + score * deviation) for score in self.scores)
             return
@@ -90,7 +92,8 @@ class _Scalar(Encoding):
         return np.where(np.abs(numbers) < _LARGEST, numbers, np.nan)
 
     def _parse(self, text: pa.Array) -> pa.Array:
-        return pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
+        numbers = pc.if_else(pc.match_substring_regex(text, NUMBER), text, None)
+        return pc.replace_substring_regex(numbers, "[$€£¥,%]", "")
 
 
 class Number(_Scalar):
@@ -103,7 +106,7 @@ class Number(_Scalar):
 
     @property
     def method(self) -> str:
-        return "number, standardised" if self.scores[-1] == _FARTHEST else "number, heavy tail tamed"
+        return "number, heavy tail tamed" if self.is_tamed else "number, standardised"
 
     def accepts(self, kind: pa.DataType) -> bool:
         return is_quantity(kind) or (self.from_text and is_text(kind))
