@@ -8,6 +8,7 @@ import argparse
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -20,6 +21,9 @@ import graphmill as gm
 
 RECIPES = Path(__file__).parents[1] / "examples" / "recipes"
 GRAPHS = ["cora", "citeseer", "amazon_photo", "tolokers", "facebook_pages"]
+_FORMATS = {"mae": (1, 0), "rmse": (1, 0), "rmsle": (1, 3), "loss": (1, 3)}  # the others are percentages
+
+Metrics = dict[str, dict[str, float]]  # by split
 
 
 def jobs() -> dict[str, str]:
@@ -42,29 +46,40 @@ def jobs() -> dict[str, str]:
     }
 
 
-def probe(result: gm.Result) -> dict[str, dict[str, float]]:
-    """Score embeddings by a logistic regression on the training labels, at its default settings."""
+def probe(result: gm.Result) -> Metrics:
+    """Score embeddings, and the raw features, by a default logistic regression on the training labels."""
     graph = gm.open_graph(result.graph)
-    x = normalize(gm.load_model(result.model).embed()["embedding"].to_pylist())
     y, split = (np.array(graph.column(name)) for name in ("label", "split"))
-    fitted = LogisticRegression(max_iter=1000).fit(x[split == "train"], y[split == "train"])
-    return {name: {"accuracy": fitted.score(x[split == name], y[split == name])} for name in ("val", "test")}
+    inputs = {
+        "accuracy": gm.load_model(result.model).embed()["embedding"].to_pylist(),
+        "raw_accuracy": graph.matrix("features"),
+    }
+    metrics: Metrics = {"val": {}, "test": {}}
+    for metric, values in inputs.items():
+        x = normalize(values)
+        fitted = LogisticRegression(max_iter=1000).fit(x[split == "train"], y[split == "train"])
+        for name, scores in metrics.items():
+            scores[metric] = fitted.score(x[split == name], y[split == name])
+    return metrics
 
 
-def row(job: Path, seeds: int, overrides: list[str], splits: list[str]) -> list[str]:
+def rows(
+    job: Path, seeds: int, overrides: list[str], splits: list[str], also: list[str]
+) -> Iterator[list[str]]:
     start = time.perf_counter()
     results = [
         gm.train(gm.Job.load(job, [*overrides, f"train.seed={seed}"]), workspace=job.parent, progress=False)
         for seed in range(seeds)
     ]
     seconds = (time.perf_counter() - start) / seeds
-    metric = gm.load_model(results[0].model).description.objective.metric
+    chosen = (
+        gm.load_model(results[0].model).description.objective.metric if results[0].metrics else "accuracy"
+    )
     metrics = [result.metrics or probe(result) for result in results]
-    if metric == "loss":
-        metric = next(name for name in ("mae", "roc_auc", "accuracy") if name in metrics[0]["val"])
-    scale = 1 if metric in ("mae", "rmse") else 100
-    scores = [scale * np.array([one[split][metric] for one in metrics]) for split in splits]
-    return [metric, *(f"{values.mean():.1f} ± {values.std():.1f}" for values in scores), f"{seconds:.0f}"]
+    for metric in [chosen, *also]:
+        scale, digits = _FORMATS.get(metric, (100, 1))
+        scores = [scale * np.array([one[split][metric] for one in metrics]) for split in splits]
+        yield [metric, *(f"{x.mean():,.{digits}f} ± {x.std():,.{digits}f}" for x in scores), f"{seconds:.0f}"]
 
 
 def main() -> None:
@@ -72,6 +87,7 @@ def main() -> None:
     parser.add_argument("patterns", nargs="*", default=["*"], help="of jobs' names, such as 'recipes/cora*'")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for every job")
+    parser.add_argument("--also", nargs="+", default=[], metavar="METRIC", help="beside the job's own")
     parser.add_argument("--tuning", action="store_true", help="keep the test scores out of sight")
     args = parser.parse_args()
     if "GRAPHMILL_REFERENCE" not in os.environ:
@@ -85,7 +101,8 @@ def main() -> None:
         for name, text in jobs().items():
             if any(fnmatch(name, pattern) for pattern in args.patterns):
                 job.write_text(text)
-                print(f"| {name} | {' | '.join(row(job, args.seeds, args.set, splits))} |", flush=True)
+                for row in rows(job, args.seeds, args.set, splits, args.also):
+                    print(f"| {name} | {' | '.join(row)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from graphmill.trainer.models import Network
 from graphmill.trainer.team import Team
@@ -17,10 +18,38 @@ class Adam(torch.optim.Adam):
         self._table, self._team = None if network.table is None else network.table.weight, team
         self.dense = [parameter for parameter in network.parameters() if parameter is not self._table]
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.param_groups[0]["params"]:
+            parameter.grad = None
+
+    @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         if self._table is not None:
             self._step_rows(self._table, *self._summed_rows(self._table))
-        return super().step(closure)
+        self._step_dense([parameter for parameter in self.dense if parameter.grad is not None])
+
+    def _step_dense(self, parameters: list[Any]) -> None:
+        """On a small model, torch's own `step` spends longer on its checks than on this."""
+        settings, states = self.param_groups[0], [self._state_of(parameter) for parameter in parameters]
+        adam(
+            parameters,
+            [parameter.grad for parameter in parameters],
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            beta1=settings["betas"][0],
+            beta2=settings["betas"][1],
+            **{
+                name: settings[name] for name in ("lr", "weight_decay", "eps", "fused", "amsgrad", "maximize")
+            },
+        )
+
+    def _state_of(self, parameter: Tensor) -> dict[str, Tensor]:
+        if not (state := self.state[parameter]):
+            state["step"] = torch.zeros((), device=parameter.device)
+            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
+        return state
 
     def _summed_rows(self, table: Tensor) -> tuple[Tensor, Tensor]:
         """Workers exchange only the rows that they used. All add them in one order, and so stay alike."""
@@ -37,14 +66,9 @@ class Adam(torch.optim.Adam):
         values = values.new_zeros(len(rows), values.shape[1]).index_add_(0, places, values)
         return rows.to(table.device), values.to(table.device)
 
-    @torch.no_grad()
     def _step_rows(self, table: Tensor, rows: Tensor, grad: Tensor) -> None:
         """The update of torch's SparseAdam, in the state of this one optimizer, which checkpoints hold."""
-        state, settings = self.state[table], self.param_groups[0]
-        if not state:
-            state.update(
-                step=torch.zeros(()), exp_avg=torch.zeros_like(table), exp_avg_sq=torch.zeros_like(table)
-            )
+        state, settings = self._state_of(table), self.param_groups[0]
         (first, second), step = settings["betas"], float(state["step"].add_(1))
         mean = state["exp_avg"].index_select(0, rows).lerp_(grad, 1 - first)
         square = state["exp_avg_sq"].index_select(0, rows).lerp_(grad.square(), 1 - second)

@@ -1,4 +1,6 @@
 # GAT on Amazon Photo.
-data: {nodes: data/amazon_photo/nodes.parquet, edges: data/amazon_photo/edges.parquet}
+data:
+  nodes: {path: data/amazon_photo/nodes.parquet, features: [features]}
+  edges: data/amazon_photo/edges.parquet
 task: {type: node_classification}
 model: {type: gat, hidden: 64, residual: true, layer_norm: true}

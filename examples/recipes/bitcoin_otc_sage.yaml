@@ -1,4 +1,6 @@
 # The sign of a trader's rating of another. The nodes have no features.
-data: {nodes: data/bitcoin_otc/nodes.parquet, edges: data/bitcoin_otc/edges.parquet}
+data:
+  nodes: {path: data/bitcoin_otc/nodes.parquet, features: []}
+  edges: {path: data/bitcoin_otc/edges.parquet, features: []} # `rating` would give the label away
 task: {type: edge_classification}
-model: {type: sage}
+model: {type: sage, input_dropout: 0.5}

@@ -1,4 +1,6 @@
 # Link prediction on CiteSeer, with the default 85/5/10 split of the edges.
-data: {nodes: data/citeseer/nodes.parquet, edges: data/citeseer/edges.parquet}
+data:
+  nodes: {path: data/citeseer/nodes.parquet, features: [features]}
+  edges: data/citeseer/edges.parquet
 task: {type: link_prediction}
 model: {type: gcn, dropout: 0.5, input_dropout: 0.5}

@@ -1,4 +1,6 @@
 # Embeddings of Cora from its edges alone.
-data: {nodes: data/cora/nodes.parquet, edges: data/cora/edges.parquet}
+data:
+  nodes: {path: data/cora/nodes.parquet, features: [features]}
+  edges: data/cora/edges.parquet
 task: {type: embedding}
 model: {type: deepwalk}

@@ -1,4 +1,6 @@
 # The traffic of Wikipedia pages, which has a heavy tail.
-data: {nodes: data/wiki_chameleon/nodes.parquet, edges: data/wiki_chameleon/edges.parquet}
+data:
+  nodes: {path: data/wiki_chameleon/nodes.parquet, features: [features]}
+  edges: data/wiki_chameleon/edges.parquet
 task: {type: node_regression, log: true}
-model: {type: sage}
+model: {type: sage, aggregator: pool}

@@ -97,3 +97,10 @@ def test_a_collection_that_does_not_add_up_is_refused(change, message, tmp_path)
     with pytest.raises(gm.InputError, match=message):
         imported(RINGS | change)
     assert not list(tmp_path.rglob("*.parquet"))
+
+
+def test_the_metric_mae_fits_the_median_and_not_the_mean():
+    tables = collection([nx.path_graph(2)] * 100, [1000.0 if i % 4 == 0 else 10.0 for i in range(100)])
+    task, settings = {"type": "graph_regression", "metric": "mae"}, {"epochs": 30, "lr": 0.005}
+    prediction = gm.load_model(train(tables, task=task, train=settings).model).predict()["prediction"]
+    np.testing.assert_allclose(prediction, 10, atol=30)

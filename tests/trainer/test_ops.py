@@ -12,6 +12,8 @@ from graphmill.common.threads import limit_threads
 from graphmill.samplers import Block
 from graphmill.trainer import ops
 from graphmill.trainer.ops import cpu
+from graphmill.trainer.ops.cpu import perceptron
+from graphmill.trainer.team import Team
 
 DEGREES = {
     "mixed": [0, 1, 2, 3, 4, 5, 0, 9, 17, 0],
@@ -112,6 +114,9 @@ def test_attention_dropout_drops_single_edges_in_both_directions():
 def test_linear(groups, rows):
     x, weight = torch.randn(rows, groups * 5), torch.randn(groups, 5, 17)
     assert_same_with_gradients(ops.linear, lambda x, weight: x @ torch.block_diag(*weight), x, weight)
+    assert_same_with_gradients(
+        lambda *both: ops.linear(*both).mul_(2), lambda x, w: 2 * x @ w, x[:, :5], weight[0]
+    )
 
 
 @backends
@@ -125,6 +130,26 @@ def test_activation(width, dropout):
     kept = ours(torch.ones(200, width), torch.zeros(width)) > 0
     inputs = torch.randn(200, width), torch.randn(width)
     assert_same_with_gradients(ours, lambda x, bias: (x + bias).relu() * kept / (1 - dropout), *inputs)
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "width"), [(0, 3, 2), (1, 1, 3), (50, 37, 64), (701, 66, 131), (9, 200, 90)]
+)
+@pytest.mark.parametrize(("has_norm", "dropout"), [(False, 0), (True, 0), (True, 0.3)])
+def test_perceptron(rows, inputs, width, has_norm, dropout):
+    def ours(x, weight, bias, scale=None, shift=None):
+        torch.manual_seed(1)
+        norm = SimpleNamespace(weight=scale, bias=shift) if has_norm else None
+        return ops.perceptron(x, weight.T, bias, norm, dropout)
+
+    def formula(x, weight, bias, *affine):
+        out = x @ weight.T + bias
+        torch.manual_seed(1)
+        mask = ops.drop_out(torch.ones(rows, width), dropout)
+        return (torch.layer_norm(out, [width], *affine) if has_norm else out).relu() * mask
+
+    vectors = torch.randn(3 if has_norm else 1, width)
+    assert_same_with_gradients(ours, formula, torch.randn(rows, inputs), torch.randn(width, inputs), *vectors)
 
 
 @backends
@@ -172,6 +197,17 @@ def test_results_are_identical_for_any_thread_count():
         with limit_threads(threads):
             out = ops.activate(ops.attend(leaves[0], block, leaves[1], leaves[2], 0.2), leaves[3], 0.5)
             results.append([out, *torch.autograd.grad(out, leaves, torch.ones_like(out))])
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.skipif(not perceptron.IS_FAST, reason="torch does these products")
+def test_a_perceptron_is_identical_on_any_team():
+    leaves, results = [torch.randn(shape, requires_grad=True) for shape in [(3001, 64), (64, 64), (64,)]], []
+    for threads in (1, 3):
+        torch.manual_seed(1)
+        with Team(threads=threads).on_own_threads():
+            out = ops.perceptron(*leaves, torch.nn.LayerNorm(64), 0.5)
+            results.append([out, *torch.autograd.grad(out, leaves, out)])
     assert all(map(torch.equal, *results))
 
 

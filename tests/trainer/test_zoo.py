@@ -138,7 +138,9 @@ def norm(w, name, x):
     return functional.layer_norm(x, x.shape[-1:], w[f"{name}.weight"], w[f"{name}.bias"])
 
 
-def stack(rule, unit=False, jump=False, virtual=False):
+def stack(rule, unit=False, jump=False, virtual=False, projects=False):
+    projects = projects or jump or virtual
+
     def network(w, x):
         outputs = []
         for i in range(3):
@@ -147,11 +149,11 @@ def stack(rule, unit=False, jump=False, virtual=False):
                 x = x + linear(v, "3", norm(v, "1", linear(v, "0", x.mean(0))).relu())
             own = under(f"layers.{i}.", w)
             x = by_node(rule)(own, x) + own["bias"]
-            if i < 2 or jump or virtual:
+            if i < 2 or projects:
                 x = (norm(own, "norm", x) if "norm.bias" in own else x).relu()
                 x = functional.normalize(x, eps=1e-6) if unit else x
             outputs.insert(0, x)
-        return linear(w, "output", torch.cat(outputs, 1) if jump else x) if jump or virtual else x
+        return linear(w, "output", torch.cat(outputs, 1) if jump else x) if projects else x
 
     return network
 
@@ -211,10 +213,10 @@ CASES = {
     "gcn walk": ({"type": "gcn", "normalisation": "random_walk"}, stack(walk_gcn)),
     "gat edges": ({"type": "gat", "heads": 2}, stack(gat)),
     "gatv2": ({"type": "gatv2", "heads": 2}, stack(gatv2)),
-    "gin": ({"type": "gin"}, stack(gin)),
-    "gin edges": ({"type": "gin"}, stack(gin)),
+    "gin": ({"type": "gin"}, stack(gin, projects=True)),
+    "gin edges": ({"type": "gin"}, stack(gin, projects=True)),
     "pna": ({"type": "pna", "log_degree": 1.3}, stack(pna)),
-    "mpnn": ({"type": "mpnn"}, stack(mpnn)),
+    "mpnn": ({"type": "mpnn"}, stack(mpnn, projects=True)),
     "mlp": ({"type": "mlp"}, stack(lambda w, own, *_: own @ w["weight"])),
     "ggnn": ({"type": "ggnn"}, ggnn),
     "graphnet": graphnet(),

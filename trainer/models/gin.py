@@ -26,6 +26,10 @@ class Gin(Framed):
     def reads_edge_features(self) -> bool:
         return self.engine == "native"
 
+    @property
+    def ends_in_projection(self) -> bool:
+        return True  # a last layer has no norm, so its sums would give hubs huge outputs
+
     def layer(self, shape: Shape) -> Layer:
         return _EdgeGinLayer(self, shape) if shape.edges else GinLayer(self, shape)
 
@@ -40,6 +44,12 @@ class GinLayer(LinearLayer):
         # Not zeros: with one constant feature, every node's row would then be a multiple of the same vector.
         self.inner_bias = nn.Parameter(torch.empty(settings.hidden).uniform_(-0.5, 0.5))
         self.second = glorot(settings.hidden, shape.outputs)
+
+    def from_inputs(self, x: Tensor, block: Block) -> Tensor:
+        if self.shape.residual:
+            return super().from_inputs(x, block)
+        inner = ops.perceptron(self._sum(x, block), self.weight, self.inner_bias)
+        return ops.perceptron(inner, self.second, self.bias, self.norm, self.shape.dropout * self.training)
 
     def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
         return self._update(ops.linear(self._sum(x, block), self.weight))

@@ -29,6 +29,10 @@ class Mpnn(Pairwise):
     layer_norm: bool = True
     """Normalise before each layer's activation, since sums grow with the degree."""
 
+    @property
+    def ends_in_projection(self) -> bool:
+        return True  # as in GIN
+
     def layer(self, shape: Shape) -> Layer:
         assert self.hidden
         return _MpnnLayer(shape, self.hidden)

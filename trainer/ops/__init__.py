@@ -1,6 +1,6 @@
 """The differentiable operations that models are written in. Each picks its kernels by its input's device."""
 
-from graphmill.trainer.ops.dense import activate, linear, normalise_and_activate
+from graphmill.trainer.ops.dense import activate, linear, normalise_and_activate, perceptron
 from graphmill.trainer.ops.edges import (
     at_destinations,
     at_sources,
@@ -27,6 +27,7 @@ __all__ = [
     "max_edges",
     "mean_edges",
     "normalise_and_activate",
+    "perceptron",
     "project",
     "select",
     "sum_edges",

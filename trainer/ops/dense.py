@@ -2,13 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import Function, once_differentiable
 from torch.nn import functional
 
 from graphmill.trainer.ops import cpu
 from graphmill.trainer.ops.backend import dropout_key, kernels_for
+from graphmill.trainer.ops.cpu import perceptron as small
+from graphmill.trainer.ops.cpu.buffers import arrays
 from graphmill.trainer.ops.products import product, weight_gradient
 
 _SMALL_PRODUCT = 2**24  # multiply-adds
@@ -19,6 +22,8 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 
     A weight of shape [groups, inputs, outputs] maps each of the groups of x's columns on its own.
     """
+    if kernels_for(x) is cpu and small.suits(weight):
+        return _Perceptron.apply(0.0, x, weight)
     if weight.dim() == 2 and len(x) * weight.numel() < _SMALL_PRODUCT and kernels_for(x) is cpu:
         return x @ weight  # autograd in Python would cost more than it saves
     return _Linear.apply(x, (weight if weight.dim() == 3 else weight[None]).to(x.dtype))
@@ -34,6 +39,44 @@ def normalise_and_activate(x: Tensor, bias: Tensor, scale: Tensor, shift: Tensor
     if kernels_for(x) is cpu:
         return _NormaliseAndActivate.apply(x.contiguous(), bias, scale, shift, dropout)
     return activate(functional.layer_norm(x.add_(bias), bias.shape, scale.to(x.dtype)), shift, dropout)
+
+
+def perceptron(
+    x: Tensor, weight: Tensor, bias: Tensor, norm: nn.LayerNorm | None = None, dropout: float = 0.0
+) -> Tensor:
+    """Return `dropout(relu(norm(x @ weight + bias)))`, in one pass if the weight is small."""
+    affine = () if norm is None else (norm.weight, norm.bias)
+    if kernels_for(x) is cpu and small.suits(weight):
+        return _Perceptron.apply(dropout, x, weight, bias, *affine)
+    if affine:
+        return normalise_and_activate(linear(x, weight), bias, *affine, dropout)
+    return activate(linear(x, weight), bias, dropout)
+
+
+class _Perceptron(Function):
+    @staticmethod
+    def forward(ctx: Any, dropout: float, x: Tensor, weight: Tensor, *vectors: Tensor) -> Tensor:
+        operands = _contiguous_arrays(x, weight, *vectors)
+        shapes = [operand.shape for operand in operands]
+        if shapes[0][1:] != shapes[1][:1] or any(shape != shapes[1][1:] for shape in shapes[2:]):
+            raise ValueError(f"rows, a weight and its vectors cannot have the shapes {shapes}")
+        ctx.dropout, key = dropout, int(dropout_key(x, dropout)) if dropout else 0
+        values, *ctx.of_norm = small.forward(dropout, key, *operands)
+        out = torch.from_numpy(values)
+        ctx.save_for_backward(out if vectors else x[:0], x, weight, *vectors)  # its zeros are the mask
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        incoming, out, *operands = _contiguous_arrays(grad, *ctx.saved_tensors)
+        to_x = ctx.needs_input_grad[1]
+        x_grad, *others = small.backward(incoming, (out, *ctx.of_norm), ctx.dropout, to_x, *operands)
+        return None, torch.from_numpy(x_grad) if to_x else None, *map(torch.from_numpy, others)
+
+
+def _contiguous_arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [np.ascontiguousarray(array) for array in arrays(*tensors)]
 
 
 class _Linear(Function):

@@ -26,6 +26,8 @@ class Amounts(Objective):
 
     @classmethod
     def fit(cls, label: str, seen: pa.ChunkedArray, metric: str, log: bool) -> Self:
+        if metric == "loss":  # these rank epochs alike, and also compare models that were scaled otherwise
+            metric = "rmsle" if log else "rmse"
         fitted = cls(label=label, metric=metric, log=log)
         values = fitted._standardised(fitted._read(seen))
         fitted.mean, fitted.scale = float(values.mean()), float(values.std(correction=0)) or 1.0
@@ -40,7 +42,9 @@ class Amounts(Objective):
         return self._read(table.column(self.label))
 
     def loss(self, out: Tensor, targets: Tensor) -> Tensor:
-        return (out[:, 0] - self._standardised(targets).float()).square()
+        """Squared error would chase the few largest labels, at the cost of the mean absolute error."""
+        errors = out[:, 0] - self._standardised(targets).float()
+        return errors.abs() if self.metric == "mae" else errors.square()
 
     def outcomes(self, out: Tensor, targets: Tensor) -> np.ndarray:
         return (
@@ -49,7 +53,8 @@ class Amounts(Objective):
 
     def metrics(self, outcomes: np.ndarray) -> dict[str, float]:
         loss, truth, guess = outcomes.T
-        return regression_metrics(truth, guess) | super().metrics(loss)
+        of_logs = {"rmsle": regression_metrics(np.log1p(truth), np.log1p(guess))["rmse"]} if self.log else {}
+        return regression_metrics(truth, guess) | of_logs | super().metrics(loss)
 
     def errors(self, outcomes: np.ndarray) -> dict[str, Any]:
         _, truth, guess = outcomes[:: 1 + len(outcomes) // _SHOWN_RESIDUALS].T
@@ -65,7 +70,7 @@ class Amounts(Objective):
         if not self.log:
             return out[:, 0].double() * self.scale + self.mean
         # The exponent would turn a mild overshoot into an absurd prediction.
-        return (out[:, 0].double().clamp(max=self.highest) * self.scale + self.mean).expm1()
+        return (out[:, 0].double().clamp(max=self.highest) * self.scale + self.mean).expm1().clamp(min=0)
 
     def _read(self, labels: pa.ChunkedArray) -> Tensor:
         place = f"The label column {self.label!r}"

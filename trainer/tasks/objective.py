@@ -11,7 +11,7 @@ from torch import Tensor
 
 from graphmill.storage.columns import Columns
 
-_LOWER_IS_BETTER = {"loss", "rmse", "mae"}
+_LOWER_IS_BETTER = {"loss", "rmse", "rmsle", "mae"}
 
 
 class Objective(BaseModel):

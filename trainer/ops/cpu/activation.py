@@ -13,28 +13,30 @@ _EPSILON = 1e-5  # as in torch's layer norm
 
 
 def activate(x: Tensor, bias: Tensor, dropout: float, key: Tensor) -> None:
-    in_slices(_activate, len(x), x.numel(), *arrays(x, bias), dropout, int(key))
+    in_slices(activate_rows, len(x), x.numel(), *arrays(x, bias), dropout, int(key))
 
 
 def activate_backward(grad: Tensor, out: Tensor, dropout: float) -> tuple[Tensor, Tensor]:
     x_grad = empty(grad, *grad.shape)
-    bias_grads = in_slices(_activate_backward, len(grad), grad.numel(), *arrays(grad, out, x_grad), dropout)
+    bias_grads = in_slices(
+        activate_rows_backward, len(grad), grad.numel(), *arrays(grad, out, x_grad), dropout
+    )
     return x_grad, torch.from_numpy(sum(bias_grads))
 
 
 @kernel
-def _activate(start: int, stop: int, x: np.ndarray, bias: np.ndarray, dropout: float, key: int) -> None:
+def activate_rows(start: int, stop: int, x: np.ndarray, bias: np.ndarray, dropout: float, key: int) -> None:
     threshold, scale = np.uint32(dropout * 2.0**32), np.float32(1 / (1 - dropout))
     for row in range(start, stop):
         row_key = draw(key, row)
         for j in range(len(bias)):
             value = x[row, j] + bias[j]
-            is_off = (value <= 0) | (draw32(row_key, j) < threshold)
+            is_off = (value <= 0) | (threshold > 0 and draw32(row_key, j) < threshold)
             x[row, j] = np.float32(0) if is_off else value * scale
 
 
 @kernel
-def _activate_backward(
+def activate_rows_backward(
     start: int, stop: int, grad: np.ndarray, out: np.ndarray, x_grad: np.ndarray, dropout: float
 ) -> np.ndarray:
     scale, bias_grad = np.float32(1 / (1 - dropout)), np.zeros(grad.shape[1], np.float32)
@@ -49,18 +51,18 @@ def _activate_backward(
 def normalise(x: Tensor, bias: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
     """Turn x into `x + bias` with standardised rows. Return that times `scale`, and each row's factor."""
     out, factors = empty(x, *x.shape), x.new_empty(len(x))
-    in_slices(_normalise, len(x), x.numel(), *arrays(x, bias, scale, out, factors))
+    in_slices(normalise_rows, len(x), x.numel(), *arrays(x, bias, scale, out, factors))
     return out, factors
 
 
 def normalise_backward(grad: Tensor, standard: Tensor, scale: Tensor, factors: Tensor) -> Tensor:
     """Turn `grad` into x's gradient. Return those of the bias and the scale."""
     operands = arrays(grad, standard, scale, factors)
-    return torch.from_numpy(sum(in_slices(_normalise_backward, len(grad), grad.numel(), *operands)))
+    return torch.from_numpy(sum(in_slices(normalise_rows_backward, len(grad), grad.numel(), *operands)))
 
 
 @kernel
-def _normalise(
+def normalise_rows(
     start: int,
     stop: int,
     x: np.ndarray,
@@ -85,7 +87,7 @@ def _normalise(
 
 
 @kernel
-def _normalise_backward(
+def normalise_rows_backward(
     start: int, stop: int, grad: np.ndarray, standard: np.ndarray, scale: np.ndarray, factors: np.ndarray
 ) -> np.ndarray:
     share, totals = np.float32(1 / len(scale)), np.zeros((2, len(scale)), np.float32)

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.samplers import Block
+from graphmill.trainer.ops.cpu import lanes
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
+from graphmill.trainer.ops.cpu.lanes import sum_narrow_rows
 from graphmill.trainer.ops.cpu.openmp import in_slices
 from graphmill.trainer.ops.cpu.vectors import (
     EDGES_AHEAD,
@@ -36,7 +38,8 @@ def _sum_edges(x: Tensor, offsets: Tensor, sources: Tensor, weights: Tensor | No
     rows, width = len(offsets) - 1, x.shape[1]
     out = empty(x, rows, width)
     weights = x.new_empty(0) if weights is None else weights.contiguous()
-    in_slices(_sum, rows, (len(sources) + rows) * width, *arrays(x, offsets, sources, weights, out))
+    operands, is_narrow = arrays(x, offsets, sources, weights, out), lanes.ARE_FAST and width <= lanes.LANES
+    in_slices(_sum, rows, (len(sources) + rows) * width, *operands, is_narrow)
     return out
 
 
@@ -49,12 +52,16 @@ def _sum(
     sources: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
+    is_narrow: bool,
 ) -> None:
     """With no weights, take the mean."""
     run = np.empty(x.shape[1], np.float32)
     for row in range(start, stop):
         first, end = offsets[row], offsets[row + 1]
         share = np.float32(1) / np.float32(max(end - first, 1))
+        if is_narrow and end - first <= LONGEST_SUM:
+            sum_narrow_rows(out, row, x, sources, weights, share, first, end)
+            continue
         clear(out[row])
         for run_start in range(first, end, LONGEST_SUM):
             total = out[row] if run_start == first else run

@@ -11,8 +11,12 @@ from graphmill.common.buffers import recycled
 
 def empty(like: Tensor, *shape: int) -> Tensor:
     """Return an uninitialised float32 tensor, whose memory is recycled once nothing refers to it."""
-    return torch.from_numpy(recycled(math.prod(shape), np.float32).reshape(shape))
+    return torch.from_numpy(matrix(*shape))
+
+
+def matrix(*shape: int) -> np.ndarray:
+    return recycled(math.prod(shape), np.float32).reshape(shape)
 
 
 def arrays(*tensors: Tensor) -> list[np.ndarray]:
-    return [tensor.detach().numpy() for tensor in tensors]
+    return [tensor.numpy(force=True) for tensor in tensors]
