@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -77,7 +77,7 @@ class _Training:
             self.network.table.name_rows(problem.graph)
         adam = Adam(self.network.to(site.device), team, settings.lr, settings.weight_decay or 0)
         self.parameters = adam.dense
-        self.state = State(self.network, adam)
+        self.state = State(self.network, cast(torch.optim.Optimizer, adam))
         self.state.restore(checkpoint, team)
         self.saved_at = time.monotonic()
 

@@ -9,28 +9,47 @@ from torch.optim.adam import adam
 from graphmill.trainer.models import Network
 from graphmill.trainer.team import Team
 
+_FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8
 
-class Adam(torch.optim.Adam):
-    """`dense` are the parameters whose gradients the team must sum first. It sums the table's itself."""
+
+class Adam:
+    """`dense` are the parameters whose gradients the team must sum first. It sums the table's itself.
+
+    torch's class takes a second to import its compiler, and on a small model checks for longer than it steps.
+    """
 
     def __init__(self, network: Network, team: Team, lr: float, weight_decay: float) -> None:
-        super().__init__(network.parameters(), lr, weight_decay=weight_decay, fused=True)
         self._table, self._team = None if network.table is None else network.table.weight, team
-        self.dense = [parameter for parameter in network.parameters() if parameter is not self._table]
+        self._parameters, self._lr, self._weight_decay = [*network.parameters()], lr, weight_decay
+        self._states: dict[Tensor, dict[str, Tensor]] = {}
+        self.dense = [parameter for parameter in self._parameters if parameter is not self._table]
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self.param_groups[0]["params"]:
+    def zero_grad(self) -> None:
+        for parameter in self._parameters:
             parameter.grad = None
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
+    def step(self) -> None:
         if self._table is not None:
             self._step_rows(self._table, *self._summed_rows(self._table))
         self._step_dense([parameter for parameter in self.dense if parameter.grad is not None])
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": {i: self._states[p] for i, p in enumerate(self._parameters) if p in self._states}}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for i, state in saved["state"].items():
+            parameter = self._parameters[i]
+            self._states[parameter] = {name: value.to(parameter.device) for name, value in state.items()}
+
+    def _state_of(self, parameter: Tensor) -> dict[str, Tensor]:
+        if not (state := self._states.setdefault(parameter, {})):
+            state["step"] = torch.zeros((), device=parameter.device)
+            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
+        return state
+
     def _step_dense(self, parameters: list[Any]) -> None:
-        """On a small model, torch's own `step` spends longer on its checks than on this."""
-        settings, states = self.param_groups[0], [self._state_of(parameter) for parameter in parameters]
+        states = [self._state_of(parameter) for parameter in parameters]
         adam(
             parameters,
             [parameter.grad for parameter in parameters],
@@ -38,18 +57,15 @@ class Adam(torch.optim.Adam):
             exp_avg_sqs=[state["exp_avg_sq"] for state in states],
             max_exp_avg_sqs=[],
             state_steps=[state["step"] for state in states],
-            beta1=settings["betas"][0],
-            beta2=settings["betas"][1],
-            **{
-                name: settings[name] for name in ("lr", "weight_decay", "eps", "fused", "amsgrad", "maximize")
-            },
+            lr=self._lr,
+            weight_decay=self._weight_decay,
+            beta1=_FIRST,
+            beta2=_SECOND,
+            eps=_EPSILON,
+            fused=True,
+            amsgrad=False,
+            maximize=False,
         )
-
-    def _state_of(self, parameter: Tensor) -> dict[str, Tensor]:
-        if not (state := self.state[parameter]):
-            state["step"] = torch.zeros((), device=parameter.device)
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(parameter), torch.zeros_like(parameter)
-        return state
 
     def _summed_rows(self, table: Tensor) -> tuple[Tensor, Tensor]:
         """Workers exchange only the rows that they used. All add them in one order, and so stay alike."""
@@ -67,12 +83,12 @@ class Adam(torch.optim.Adam):
         return rows.to(table.device), values.to(table.device)
 
     def _step_rows(self, table: Tensor, rows: Tensor, grad: Tensor) -> None:
-        """The update of torch's SparseAdam, in the state of this one optimizer, which checkpoints hold."""
-        state, settings = self._state_of(table), self.param_groups[0]
-        (first, second), step = settings["betas"], float(state["step"].add_(1))
-        mean = state["exp_avg"].index_select(0, rows).lerp_(grad, 1 - first)
-        square = state["exp_avg_sq"].index_select(0, rows).lerp_(grad.square(), 1 - second)
+        """The update of torch's SparseAdam."""
+        state = self._state_of(table)
+        step = float(state["step"].add_(1))
+        mean = state["exp_avg"].index_select(0, rows).lerp_(grad, 1 - _FIRST)
+        square = state["exp_avg_sq"].index_select(0, rows).lerp_(grad.square(), 1 - _SECOND)
         state["exp_avg"].index_copy_(0, rows, mean)
         state["exp_avg_sq"].index_copy_(0, rows, square)
-        rate = settings["lr"] * (1 - second**step) ** 0.5 / (1 - first**step)
-        table.index_add_(0, rows, mean.div_(square.sqrt_().add_(settings["eps"])), alpha=-rate)
+        rate = self._lr * (1 - _SECOND**step) ** 0.5 / (1 - _FIRST**step)
+        table.index_add_(0, rows, mean.div_(square.sqrt_().add_(_EPSILON)), alpha=-rate)

@@ -3,4 +3,4 @@ data:
   nodes: {path: data/wiki_chameleon/nodes.parquet, features: [features]}
   edges: data/wiki_chameleon/edges.parquet
 task: {type: node_regression, log: true}
-model: {type: sage, aggregator: pool}
+model: {type: gin, jumping_knowledge: true}
