@@ -2,7 +2,6 @@
 
 import os
 import resource
-import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +12,7 @@ from typer import Argument, Option
 
 import graphmill as gm
 from graphmill.common.errors import GraphmillError, InputError
+from graphmill.common.signals import exit_on_signals
 from graphmill.options import AsJson, JobFile, Overrides, WorkspacePath, show
 from graphmill.service_cli import service
 
@@ -168,11 +168,11 @@ def demo(folder: Annotated[Path, Argument()] = Path("demo"), as_json: AsJson = F
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that clean-up runs
     if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own reserves 1 GiB at a time
     try:
-        app(prog_name="graphmill")
+        with exit_on_signals():
+            app(prog_name="graphmill")
     except MemoryError:
         sys.exit("error: Out of memory. Lower --memory, sampler.batch_size, sampler.fanout or model.hidden.")
     except (GraphmillError, OSError) as error:

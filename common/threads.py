@@ -65,6 +65,7 @@ def in_slices(
             results[i] = kernel(start, stop, *arguments)
 
     run(drain, count)
+    drain()  # Ctrl-C as a callback from C begins is dropped, and so is that callback's work
     return results
 
 

@@ -3,15 +3,23 @@
 import glob
 import json
 import os
-import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from graphmill.common.errors import GraphmillError, out_of_sight
+from graphmill.common.signals import exit_on_signals
 
 
 def main() -> None:
-    task = json.loads(bytes.fromhex(os.environ["GRAPHMILL_TASK"]))
+    try:
+        with exit_on_signals():
+            _carry_out(json.loads(bytes.fromhex(os.environ["GRAPHMILL_TASK"])))
+    except GraphmillError as error:
+        sys.exit(f"error: {error}")
+
+
+def _carry_out(task: dict[str, Any]) -> None:
     for path in task.get("paths", ()):
         if not (Path(path).exists() or glob.glob(path, recursive=True)):  # noqa: PTH207
             raise out_of_sight(Path(path).parent if Path(path).name.startswith(".seen-") else path)
@@ -25,8 +33,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that it is recorded
-    try:
-        main()
-    except GraphmillError as error:
-        sys.exit(f"error: {error}")
+    main()

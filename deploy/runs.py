@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 
 from graphmill.common.errors import GraphmillError, InputError, Outage
 from graphmill.common.files import Place, write_text
+from graphmill.common.signals import raise_if_signalled
 from graphmill.deploy.lease import Lease, Taken
 
 _SECONDS_BETWEEN_LOG_WRITES = 2.0
@@ -101,6 +102,7 @@ class Run:
 
     def require_leave(self) -> None:
         """Raise if this process must not go on with the run."""
+        raise_if_signalled()
         self.lease.require()
         if self._is_stopped:
             raise Stopped(

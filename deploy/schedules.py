@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from graphmill.common.errors import GraphmillError, InputError, Outage, suggest
 from graphmill.common.files import Place, in_order, remove_folder, write_text
+from graphmill.common.signals import signal_first
 from graphmill.deploy.client import Client, check_sources
 from graphmill.deploy.job import Job
 from graphmill.deploy.lease import Lease, Taken
@@ -161,7 +162,8 @@ class Scheduler:
                 return None
             schedule = self.get(name)
             try:
-                self._work(schedule, tick)
+                with signal_first():  # which leaves the tick open
+                    self._work(schedule, tick)
             except Outage as error:  # its run may yet start, so the tick stays open, and is tried again
                 is_news, tick.detail = tick.detail is None, str(error)
                 if is_news:

@@ -17,6 +17,7 @@ import torch
 from graphmill.common.errors import InputError, Outage
 from graphmill.common.files import Place, locate, write_text
 from graphmill.common.section import as_input_error
+from graphmill.common.signals import signal_first
 from graphmill.deploy.importing import import_on
 from graphmill.deploy.job import Job, apply_override
 from graphmill.deploy.registry import Version
@@ -137,11 +138,12 @@ class _Execution:
         record.status, record.error, record.libraries = "running", None, _library_versions()
         self.run.write(record)
         try:
-            yield
+            with signal_first():
+                yield
         except BaseException as error:
             is_failure = isinstance(error, Exception) and not isinstance(error, Stopped)
             record.status = "failed" if is_failure else "interrupted"
-            record.error = str(error) if isinstance(error, Exception) else type(error).__name__
+            record.error = str(error) or type(error).__name__
             self.run.say(f"{record.status}: {record.error}")
             with suppress(Outage):  # its lease lapses, and it shows as interrupted
                 self.end()
