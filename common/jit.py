@@ -3,14 +3,17 @@
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
 import numba
 import xxhash
+from filelock import FileLock
 from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core import caching, cgutils
+from numba.extending import intrinsic, is_jitted
 
 from graphmill.common.files import cache_folder
 
@@ -21,19 +24,46 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "cont
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first call and keep the machine code in the cache folder, outside the install."""
     compiled = numba.njit(**_OPTIONS)(function)
-    hosts_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_for(function))
     with suppress(RuntimeError):  # nowhere to write: compile in each process
-        compiled.enable_caching()
-    numba.config.CACHE_DIR = hosts_folder
+        compiled._cache = _Cache(function)
     return compiled
 
 
-def _cache_for(function: Callable[..., Any]) -> Path:
-    """Numba notices a change only in a kernel's own file, so name the folder after its helpers' files."""
-    helpers = [value.py_func for value in function.__globals__.values() if numba.extending.is_jitted(value)]
-    files = {__file__, *map(inspect.getfile, helpers)} - {inspect.getfile(function)}
-    source = b"".join(Path(file).read_bytes() for file in sorted(files))
-    return cache_folder() / "kernels" / xxhash.xxh3_64_hexdigest(source)
+class _BySource(caching.UserWideCacheLocator):
+    """Numba goes by a file's path, so code that travels with a job would be compiled for each new cluster."""
+
+    def __init__(self, function: Any, file: str) -> None:
+        super().__init__(function, file)
+        self._folder = (
+            cache_folder() / "kernels" / xxhash.xxh3_64_hexdigest(_source(function) + _read(__file__))
+        )
+
+    def get_cache_path(self) -> str:
+        return str(self._folder)
+
+
+class _Cache(caching.FunctionCache):
+    class _impl_class(caching.CompileResultCacheImpl):
+        _locator_classes = (_BySource,)
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        """Unlocked, two workers may store different signatures under one number."""
+        with FileLock(Path(self.cache_path, "lock")):
+            super().save_overload(signature, code)
+
+
+def _source(function: Any) -> bytes:
+    """Return all that may be compiled into a function: its file, its helpers' files, and their numbers."""
+    names, file = function.__globals__, inspect.getfile(function)
+    helpers = {inspect.getfile(each.py_func): each.py_func for each in names.values() if is_jitted(each)}
+    numbers = [item for item in names.items() if isinstance(item[1], Number)]
+    theirs = (_source(helper) for other, helper in helpers.items() if other != file)
+    return b"".join([_read(file), ascii(numbers).encode(), *theirs])
+
+
+@cache
+def _read(file: str) -> bytes:
+    return Path(file).read_bytes()
 
 
 def inline(function: Callable[..., Any]) -> Any:
