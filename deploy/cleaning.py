@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from graphmill.common.files import Place, remove_folder
+from graphmill.common.files import Place, locate, remove_folder
+from graphmill.deploy.runs import Record
+from graphmill.deploy.schedules import Scheduler
 from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import open_graph
 from graphmill.storage.manifest import Manifest, manifest_path, versions
@@ -23,37 +25,29 @@ def collect_garbage(
     """Clean the workspace, and any other graphs that are named. Nothing younger than `hours` is touched.
 
     Each name keeps its last `keep` runs, and those of the promoted version and of the `keep` before it.
-    Each graph keeps its last `keep` versions, and those of kept runs.
+    Each graph keeps its last `keep` versions, and those that kept runs and schedules name.
     """
     home, before = Workspace(workspace), time.time() - 3600 * hours
-    roots = {manifest.parent.parent for manifest in home.path.glob("graphs/*/versions/*.json")}
-    roots |= {open_graph(graph).path for graph in graphs}
-    by_name, in_use = defaultdict(list), defaultdict(set)
-    for record in home.records():
-        by_name[record.name].append(record)
-    runs = []
-    for name, records in by_name.items():
-        lineage = home.registry.of(name)
-        registered = lineage.versions()
-        standing = {registered[number - 1].run for number in lineage.standing()[-keep - 1 :]}
-        finished = [record.run for record in records if record.status == "finished"]
-        for record in records:
-            is_recent = record.run in finished[-keep:] or record in records[-keep:]
-            is_young = (record.ended or record.started).timestamp() > before
-            if record.run in standing or is_recent or is_young or record.status in ("pending", "running"):
-                in_use[record.graph].add(record.graph_version)
-                if record.started_from and record.status != "finished":  # it resumes from that model too
-                    standing.add(registered[record.started_from - 1].run)
-            else:
-                runs.append(record)
-        for record in [record for record in runs if record.run in standing]:
-            runs.remove(record)
-            in_use[record.graph].add(record.graph_version)
+    roots = {_real(manifest.parent.parent) for manifest in home.path.glob("graphs/*/versions/*.json")}
+    roots |= {_real(open_graph(graph).path) for graph in graphs}
+    records, scheduler = home.records(), Scheduler(home.path)
+    runs = _unneeded_runs(home, records, keep, before)
+    gone = {record.run for record in runs}
+    references = [
+        f"{record.graph}@{record.graph_version}" if record.graph else record.job.get("graph")
+        for record in records
+        if record.run not in gone
+    ]
+    references += [scheduler.get(name).job.get("graph") for name in scheduler.names()]
+    in_use = defaultdict(set)
+    for root, _, number in (reference.rpartition("@") for reference in filter(None, references)):
+        if root and number.isdecimal():
+            in_use[_real(root)].add(int(number))
 
     folders = [home.run(record.run).folder for record in runs]
     manifests, unlisted = list[Place](), list[Place]()
     for root in sorted(roots, key=str):
-        old, files = _unneeded(root, in_use[str(root)], keep, before)
+        old, files = _unneeded(root, in_use[root], keep, before)
         manifests, unlisted = manifests + old, unlisted + files
     files = [*manifests, *unlisted, *(path for folder in folders for path in _files(folder))]
     freed = {"runs": [record.run for record in runs], "versions": len(manifests), "files": len(files)}
@@ -67,9 +61,26 @@ def collect_garbage(
     return freed
 
 
-def _unneeded(
-    root: Place, in_use: set[int | None], keep: int, before: float
-) -> tuple[list[Place], list[Place]]:
+def _unneeded_runs(home: Workspace, records: list[Record], keep: int, before: float) -> list[Record]:
+    by_name, kept = defaultdict(list), set()
+    for record in records:
+        by_name[record.name].append(record)
+    for name, theirs in by_name.items():
+        lineage = home.registry.of(name)
+        numbers = lineage.standing()[-keep - 1 :]
+        finished = [record for record in theirs if record.status == "finished"]
+        recent = {record.run for record in [*finished[-keep:], *theirs[-keep:]]}
+        for record in theirs:
+            is_young = (record.ended or record.started).timestamp() > before
+            if record.run in recent or is_young or record.status in ("pending", "running"):
+                kept.add(record.run)
+                if record.started_from and record.status != "finished":  # it resumes from that model too
+                    numbers.append(record.started_from)
+        kept |= {version.run for version in lineage.versions() if version.version in numbers}
+    return [record for record in records if record.run not in kept]
+
+
+def _unneeded(root: Place, in_use: set[int], keep: int, before: float) -> tuple[list[Place], list[Place]]:
     """Return the manifests to delete, and the files that no other lists.
 
     A file that an import or an append has yet to commit is spared by its age alone.
@@ -84,6 +95,12 @@ def _unneeded(
         else:
             old.append(manifest_path(root, number))
     return old, [path for path in files if str(path) not in listed and _size_and_time(path)[1] <= before]
+
+
+def _real(location: str | Place) -> Place:
+    """Return one name for a graph, however a job or a command has spelled its path."""
+    place = locate(location)
+    return place.resolve() if isinstance(place, Path) else place
 
 
 def _files(folder: Place) -> list[Place]:

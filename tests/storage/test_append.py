@@ -128,3 +128,15 @@ def test_gc_frees_only_what_nothing_kept_needs(place, request):
     assert len(gm.load_model("model", workspace=home).predict()) == 60
     with pytest.raises(gm.InputError, match=r"model@2 was deleted by `graphmill gc`"):
         gm.load_model("model@2", workspace=home)
+
+
+def test_cleaning_keeps_the_versions_that_jobs_name_however_they_spell_the_path():
+    for seed in range(4):
+        gm.import_graph(communities(30, seed=seed), "graph")
+    Path("jobs").mkdir()
+    job = {"task": "node_classification", "train": {"max_steps": 1}}
+    gm.train(job | {"graph": "jobs/../graph@1"}, progress=False)
+    gm.Scheduler().add(gm.Job(**job, graph="graph@2"), "0 3 * * *")
+    assert collect_garbage(["graph"], keep=1, hours=-1)["versions"] == 1
+    for version in (1, 2, 4):
+        gm.open_graph(f"graph@{version}").verify()
