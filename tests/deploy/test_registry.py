@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from graphs import communities, train, vectors, with_column
+from graphs import communities, imported, train, vectors, with_column
 
 import graphmill as gm
 from graphmill.deploy import training
@@ -86,6 +86,35 @@ def test_spoiled_or_incomparable_data_is_not_promoted(column, values, reason):
     result = train(with_column(communities(), column, values), **GOOD)
     assert (result.promoted, promoted()) == (False, 1)
     assert re.search(reason, verdict(result))
+
+
+def test_regressions_are_compared_in_the_labels_own_units():
+    """Outliers among the training labels shrink a model's standardised loss, however bad it is."""
+    tables, amounts, settings = communities(), np.arange(600) % 3 * 1.5, GOOD | {"task": "node_regression"}
+    spoiled = amounts.copy()
+    spoiled[np.flatnonzero(np.array(tables["nodes"]["split"]) == "train")[:3]] = 1e4
+    first, worse, same = (
+        train(with_column(tables, "label", labels), **settings) for labels in (amounts, spoiled, amounts)
+    )
+    assert worse.metrics["val"]["loss"] < first.metrics["val"]["loss"]
+    assert (worse.promoted, same.promoted) == (False, True)
+    assert f"model@1 scores {first.metrics['val']['rmse']:.4g} on the same rows" in verdict(same)
+
+
+def test_a_link_model_is_scored_again_on_the_grown_graph():
+    def links(graph, **settings):
+        job = {"graph": str(graph.path), "task": "link_prediction", "model": {"hidden": 16}}
+        return gm.train(job | settings, progress=False)
+
+    tables = communities(300, classes=6)
+    graph = imported(tables | {"edges": tables["edges"][:1500]})
+    first = links(graph, train={"epochs": 10})
+    gm.append(graph.path, edges=tables["edges"][1500:])
+    untrained, kept = links(graph, train=WARM["train"]), links(graph, **WARM)
+    assert (untrained.promoted, kept.promoted) == (False, True)
+    score = kept.metrics["val"]["roc_auc"]  # of the first's weights, on other rows
+    assert score != first.metrics["val"]["roc_auc"]
+    assert f"model@1 scores {score:.4g} on the same rows" in verdict(kept)
 
 
 def test_a_promotion_during_training_is_the_one_to_beat(monkeypatch):
