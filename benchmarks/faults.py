@@ -144,8 +144,7 @@ class Trial:
     def kill_driver(self) -> bool:
         ending = self.random.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
         self.driver.send_signal(ending)
-        self.driver.wait(60)
-        return self.log(f"sent the driver {ending.name}")
+        return bool(self.driver.wait(60)) and self.log(f"sent the driver {ending.name}")  # or it had finished
 
     def interrupt_s3(self) -> bool:
         self.s3.stop()
@@ -188,6 +187,7 @@ def main() -> None:
     parser.add_argument("--namespaces", action="store_true", help="one for each machine; needs root")
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     args = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # in the background, drivers would ignore it
     count = WORKERS + 4  # the head, S3 and spares
     if args.namespaces and not args.inside:
         with namespaces.network(name := f"gm{os.getpid()}", count) as (head, *_):

@@ -5,6 +5,7 @@ Everything listens on loopback, or in network namespaces with no way out. Each n
 
 import json
 import os
+import secrets
 import shutil
 import socket
 import sys
@@ -196,8 +197,11 @@ def without_aws() -> dict[str, str]:
 
 
 def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Choose below the ports that Linux hands out, one of which Ray might get before its server starts."""
+    while True:
+        port = 20_000 + secrets.randbelow(12_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def _run_node(settings: dict[str, Any]) -> None:

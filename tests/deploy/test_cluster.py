@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ def train_on(cluster, workspace, *overrides, fault=None):
             stderr=log,
         )
         while fault and driver.poll() is None and not locate(workspace).glob("runs/*/checkpoint.*"):
-            pass
+            time.sleep(0.02)
         if fault:
             fault()
         output, _ = driver.communicate()

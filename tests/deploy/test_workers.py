@@ -1,6 +1,7 @@
 import ipaddress
 import json
 import os
+import signal
 import subprocess
 import time
 from contextlib import suppress
@@ -32,6 +33,7 @@ def test_ray_stays_on_loopback_and_ends_with_a_killed_driver_whose_run_resumes()
             family |= set(psutil.Process(driver.pid).children(recursive=True))
             addresses |= sockets(family)
             time.sleep(0.1)
+        driver.send_signal(signal.SIGSTOP)  # so that it cannot finish meanwhile
         addresses |= sockets(family)
         driver.kill()
     assert len(family) > 4
@@ -42,7 +44,7 @@ def test_ray_stays_on_loopback_and_ends_with_a_killed_driver_whose_run_resumes()
 
     (record,) = json.loads(command("runs", "list", "--json").stdout)
     assert record["status"] == "interrupted"
-    resumed = json.loads(command("runs", "resume", record["run"], "--json").stdout)
+    resumed = json.loads(command("runs", "resume", record["run"], "resources.workers=1", "--json").stdout)
     assert np.array_equal([epoch["epoch"] for epoch in resumed["epochs"]], range(1, 201))
     assert resumed["metrics"]["test"]["accuracy"] > 0.9
 
