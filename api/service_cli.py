@@ -112,14 +112,13 @@ def resume(
 def report(
     run: str,
     out: Annotated[str | None, Option(help="Default: RUN.html.")] = None,
-    tensorboard: Annotated[str | None, Option(help="A local folder, for TensorBoard's files too.")] = None,
     workspace: WorkspacePath = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a run's curves, errors, times and lineage as one HTML page."""
     from graphmill.deploy.report import write_report
 
-    show({"report": str(write_report(_home(workspace), run, out, tensorboard))}, as_json)
+    show({"report": str(write_report(_home(workspace), run, out))}, as_json)
 
 
 @models.command("list")

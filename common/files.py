@@ -65,6 +65,17 @@ def write_text(path: Place, text: str, *, replace: bool = True) -> None:
         draft.write_text(text + "\n", encoding="utf-8")
 
 
+def append_bytes(path: Place, content: bytes) -> None:
+    """For one writer. S3 cannot append, so there the object is replaced by a longer one."""
+    if isinstance(path, Path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(content)
+        return
+    with atomic(path) as draft:
+        draft.write_bytes((path.read_bytes() if path.is_file() else b"") + content)
+
+
 def in_order(folder: Place, pattern: str) -> list[Place]:
     paths: list[Place] = [*folder.glob(pattern)]
     return sorted(paths, key=str)

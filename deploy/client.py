@@ -20,11 +20,11 @@ from graphmill.common.errors import GraphmillError, InputError, Outage
 from graphmill.common.files import Place, locate
 from graphmill.deploy.job import Job
 from graphmill.deploy.parcel import pack
+from graphmill.deploy.preflight import check_job
 from graphmill.deploy.runs import Record, Run
 from graphmill.deploy.training import Result, change_resources, job_of
 from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import open_graph
-from graphmill.storage.table_files import file_versions
 
 _ENTRYPOINT = "python -m graphmill.deploy.entry"  # a shell reads this, so all else goes in a variable
 _POLL_SECONDS = 0.5
@@ -49,7 +49,7 @@ class Client:
     def submit(self, job: Job | dict[str, Any] | str | Path, *, key: str | None = None) -> "Submission":
         """Check a job, and start it. Of all calls with the same job name and `key`, only one starts a run."""
         job = Job.of(job)
-        check_sources(job)
+        check_job(job)
         self._call("GET", "version")
         name = key and f"key-{xxhash.xxh3_64_hexdigest(f'{job.name}/{key}'.encode())}"
         run = self.home.new_run(name)
@@ -72,6 +72,7 @@ class Client:
             record.status, record.error = "pending", None
             change_resources(record, overrides)
             if run.claim_submission(record.submissions):
+                run.forget_stop()
                 run.write(record)
         if record.status == "pending":  # whoever wrote that may have died before it sent the job
             task = {"workspace": str(self.home.path), "run": name}
@@ -168,14 +169,12 @@ class Submission:
 
     def follow(self) -> Iterator[str]:
         """Yield the log's lines as they come, until the run ends."""
-        return self.run.follow(self.status)
+        return self.run.follow(lambda: self._attended().status)
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return the result, or raise the run's error."""
         started = time.monotonic()
-        while (record := self._record()).status in ("pending", "running"):
-            if record.status == "pending" and not self._client.state_of(record):  # the cluster is a new one
-                self._client.send(self.id, again=False)
+        while (record := self._attended()).status in ("pending", "running"):
             if timeout is not None and time.monotonic() - started > timeout:
                 raise TimeoutError(f"The run {self.id} is still {record.status} after {timeout:g} s.")
             time.sleep(_POLL_SECONDS)
@@ -185,27 +184,33 @@ class Submission:
 
     def stop(self) -> None:
         self.run.ask_to_stop()
-        self._client.stop(self.run.read())
+        record = self.run.read()
+        try:
+            self._client.stop(record)
+        except Outage:
+            if record.status != "running":  # or else it was resumed elsewhere, and sees the workspace
+                raise
+
+    def _attended(self) -> Record:
+        """Return the record. A cluster that was replaced before the run began is sent it again."""
+        if (record := self._record()).status == "pending" and not self._client.state_of(record):
+            self._client.send(self.id, again=False)
+        return record
 
     def _record(self) -> Record:
         """Return the record. If the job ended before it could write one, write why."""
-        record = self.run.read()
-        state = self._client.state_of(record) if record.status == "pending" else None
-        if state and state["status"] in _ENDED and (record := self.run.read()).status == "pending":
-            record.status = "interrupted" if state["status"] == "STOPPED" else "failed"
-            record.error = self._client.last_words(state["submission_id"]) or state["message"]
+        if (record := self.run.read()).status != "pending":
+            return record
+        state = self._client.state_of(record)
+        has_ended = state["status"] in _ENDED if state else self.run.is_asked_to_stop()
+        if has_ended and (record := self.run.read()).status == "pending":
+            if state and state["status"] != "STOPPED":
+                record.status = "failed"
+                record.error = self._client.last_words(state["submission_id"]) or state["message"]
+            else:
+                record.status, record.error = "interrupted", "It was stopped before it began."
             self.run.write(record)
         return record
-
-
-def check_sources(job: Job) -> None:
-    """Refuse a job that another process could not read."""
-    for source in job.data.sources if job.data else ():
-        if not source.path:
-            raise InputError("A table in memory cannot be sent. Save it as Parquet, and give its path.")
-        file_versions(source.path)
-    if job.graph:
-        open_graph(job.graph)
 
 
 def _stored_token() -> str:

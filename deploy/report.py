@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import yaml
 
-from graphmill.common.errors import InputError
 from graphmill.common.files import Place, locate, write_text
 from graphmill.deploy.runs import Record
 from graphmill.deploy.workspace import Workspace
@@ -23,11 +21,9 @@ pre { background: #f3f4f6; padding: 1rem; overflow-x: auto }
 """
 
 
-def write_report(home: Workspace, name: str, out: str | None, tensorboard: str | None) -> Place:
+def write_report(home: Workspace, name: str, out: str | None) -> Place:
     page = report(home, name)
     write_text(path := locate(out or f"{name}.html"), page)
-    if tensorboard:
-        _write_tensorboard(home.run(name).read(), locate(tensorboard))
     return path
 
 
@@ -155,17 +151,3 @@ def _chart(title: str, lines: Mapping[str, Sequence[Sequence[float]]], joined: b
     parts.append(f'<text x="{left}" y="14" font-weight="bold">{escape(title)}</text>')
     size = f'viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}"'
     return f'<figure><svg {size} role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'
-
-
-def _write_tensorboard(record: Record, folder: Place) -> None:
-    if not isinstance(folder, Path):
-        raise InputError(f"TensorBoard's files go to a local folder, which {folder} is not.")
-    from tensorboardX import SummaryWriter
-
-    with SummaryWriter(str(folder)) as writer:
-        for epoch in record.epochs:
-            scalars = {"train/loss": epoch["loss"], "train/seconds": epoch["train_seconds"]}
-            for tag, value in (
-                scalars | {f"val/{name}": score for name, score in epoch["val"].items()}
-            ).items():
-                writer.add_scalar(tag, value, epoch["epoch"])

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field
 from graphmill.common.errors import GraphmillError, InputError, Outage
 from graphmill.common.files import Place, write_text
 from graphmill.common.signals import raise_if_signalled
+from graphmill.deploy.board import Board
 from graphmill.deploy.lease import Lease, Taken
 
 _SECONDS_BETWEEN_LOG_WRITES = 2.0
@@ -56,6 +57,7 @@ class Run:
         self.checkpoint, self.model = folder / "checkpoint.safetensors", folder / "model"
         self.record, self.ray_log = folder / "run.json", folder / "ray.log"
         self._log, self._stop = folder / "log.txt", folder / "stop"
+        self.board = Board(folder / "tensorboard")
         self._lines: list[str] = []
         self._saved, self._saving, self._is_stopped = 0, threading.Lock(), False
 
@@ -79,6 +81,9 @@ class Run:
 
     def ask_to_stop(self) -> None:
         write_text(self._stop, "")
+
+    def forget_stop(self) -> None:
+        self._stop.unlink(missing_ok=True)
 
     def is_asked_to_stop(self) -> bool:
         return self._stop.is_file()
@@ -113,7 +118,7 @@ class Run:
     def owned(self) -> Iterator[None]:
         try:
             with self.lease.held():
-                self._stop.unlink(missing_ok=True)
+                self.forget_stop()
                 with self._keeping_log():
                     yield
         except Taken:
@@ -124,6 +129,7 @@ class Run:
             if len(lines := self._lines[:]) > self._saved and not self.lease.is_lost:
                 write_text(self._log, "\n".join(lines))
                 self._saved = len(lines)
+            self.board.save()
 
     @contextmanager
     def _keeping_log(self) -> Iterator[None]:

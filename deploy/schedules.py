@@ -19,9 +19,10 @@ from pydantic import BaseModel
 from graphmill.common.errors import GraphmillError, InputError, Outage, suggest
 from graphmill.common.files import Place, in_order, remove_folder, write_text
 from graphmill.common.signals import signal_first
-from graphmill.deploy.client import Client, check_sources
+from graphmill.deploy.client import Client
 from graphmill.deploy.job import Job
 from graphmill.deploy.lease import Lease, Taken
+from graphmill.deploy.preflight import check_job
 from graphmill.deploy.registry import NAME
 from graphmill.deploy.runs import Record
 from graphmill.deploy.training import Result, resume
@@ -77,7 +78,7 @@ class Scheduler:
         webhook_variable: str | None = None,
     ) -> Schedule:
         """Schedule a job under its name, in place of any schedule of that name."""
-        check_sources(job)
+        check_job(job)
         if webhook_variable and not re.fullmatch(r"[A-Za-z_]\w*", webhook_variable):
             raise InputError(
                 "Give the name of the environment variable that holds the webhook's URL, not the URL."

@@ -30,6 +30,7 @@ from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.storage.sources import Data
 from graphmill.trainer.bundle import Description, Model
+from graphmill.trainer.checkpoint import Epoch
 from graphmill.trainer.loop import Outcome, fit
 from graphmill.trainer.models import Own
 from graphmill.trainer.placement import require_possible
@@ -121,6 +122,12 @@ def _execution(home: Workspace, run: Run, record: Record, job: Job, progress: bo
 
         def listen(event: Event) -> None:
             run.require_leave()
+            if event["kind"] == "epoch":  # kept as it comes, for a run that ends early
+                epoch = Epoch(**event).model_dump()
+                while record.epochs and record.epochs[-1]["epoch"] >= epoch["epoch"]:  # after a restart
+                    record.epochs.pop()
+                record.epochs.append(epoch)
+                run.board.add(epoch)
             show(event)
 
         with Session(job.resources.address, listen) as session:

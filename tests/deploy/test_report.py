@@ -3,21 +3,22 @@ import struct
 from pathlib import Path
 
 import numpy as np
-from graphs import command, communities, train, with_column
+import pytest
+from graphs import command, communities, job, train, with_column
 from sklearn.metrics import confusion_matrix
 from tensorboardX.proto.event_pb2 import Event
 
 import graphmill as gm
+from graphmill.deploy import training
 from graphmill.deploy.report import report
+from graphmill.deploy.runs import Run
 from graphmill.deploy.workspace import Workspace
 
 
 def test_the_page_holds_the_true_confusion_matrix_and_users_text_stays_text():
     tables = with_column(communities(), "label", ["<script>a</script>", "b", "c"] * 200)
     result = train(tables)
-    path = json.loads(command("runs", "report", result.run, "--tensorboard", "board", "--json").stdout)[
-        "report"
-    ]
+    path = json.loads(command("runs", "report", result.run, "--json").stdout)["report"]
     page = Path(path).read_text()
     assert "&lt;script&gt;a" in page
     assert not [text for text in ("<script", "http:", "https:", "src=") if text in page]
@@ -29,13 +30,27 @@ def test_the_page_holds_the_true_confusion_matrix_and_users_text_stays_text():
     ]
     assert Workspace().run(result.run).read().errors["confusion"] == confusion_matrix(*labels).tolist()
 
-    (file,) = Path("board").iterdir()
-    content, losses = file.read_bytes(), []
+
+@pytest.mark.parametrize("in_s3", [False, True])
+def test_a_run_that_fails_keeps_its_epochs_and_their_tensorboard_file(in_s3, request, monkeypatch):
+    home, fit = Workspace(request.getfixturevalue("s3") if in_s3 else None), training.fit
+    outcomes, require_leave = [], Run.require_leave
+    monkeypatch.setattr(Run, "require_leave", lambda run: require_leave(run) or run.save_log())  # often
+    monkeypatch.setattr(training, "fit", lambda *arguments: outcomes.append(fit(*arguments)) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        gm.train(job(communities(60)), workspace=home.path, progress=False)
+    (record,), (file,) = home.records(), home.path.glob("runs/*/tensorboard/*tfevents*")
+    assert record.epochs == [epoch.model_dump() for epoch in outcomes[0].position.finished]
+    assert "<polyline" in report(home, record.run)
+
+    content, losses = file.read_bytes(), {}
     while content:
         (size,) = struct.unpack("<Q", content[:8])
         event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
-        losses += [value.simple_value for value in event.summary.value if value.tag == "train/loss"]
-    assert np.allclose(losses, [epoch["loss"] for epoch in result.epochs])
+        (losses[event.step],) = (
+            each.simple_value for each in event.summary.value if each.tag == "train/loss"
+        )
+    assert losses == pytest.approx({epoch["epoch"]: epoch["loss"] for epoch in record.epochs})
 
 
 def test_a_regression_shows_its_residuals():
