@@ -149,8 +149,10 @@ def _apply(function: Callable[[Any], Any], item: Any) -> Any:
 
 def _describe(error: Exception) -> Fault:
     """Say what happened when no worker could. Those that raised had only lost a peer."""
-    if "Timeout" in type(getattr(error, "controller_failure", None)).__name__:
+    if "Timeout" in (kind := type(getattr(error, "controller_failure", None)).__name__):
         return Fault("the workers found no room in the cluster", unplaced=True)
+    if "StartupFailed" in kind:
+        return Fault("a worker or its machine died as it started")
     for rank, failure in getattr(error, "worker_failures", {}).items():
         if death := getattr(failure, "health_check_failure", None):
             text = str(death).lower()

@@ -1,5 +1,6 @@
 """A run as one HTML page that loads nothing else."""
 
+import math
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
@@ -10,14 +11,18 @@ from graphmill.common.files import Place, locate, write_text
 from graphmill.deploy.runs import Record
 from graphmill.deploy.workspace import Workspace
 
-_WIDTH, _HEIGHT, _MARGIN = 440, 240, 48
-_COLOURS = ["#2563eb", "#d97706"]
+_WIDTH, _HEIGHT, _MARGIN = 440, 240, 64
+_COLOURS = {"train": "#d97706", "val": "#2563eb", "rows": "#2563eb"}
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1f2937; max-width: 60rem; margin: 2rem auto }
-h2 { font-size: 1.1rem; margin-top: 2rem } figure { display: inline-block; margin: 0 1rem 0 0 }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1f2937; max-width: 60rem; margin: auto }
+html { padding: 1rem }
+h2 { font-size: 1.1rem; margin-top: 2rem } figure { display: inline-block; margin: 0 1rem 1rem 0 }
 table { border-collapse: collapse; display: block; overflow-x: auto } svg { max-width: 100%; font-size: 11px }
-th, td { padding: .2rem .7rem; text-align: left; border-bottom: 1px solid #e5e7eb }
-pre { background: #f3f4f6; padding: 1rem; overflow-x: auto }
+th, td { padding: .2rem .7rem; text-align: left; border-bottom: 1px solid #e5e7eb; vertical-align: top }
+td:first-child { white-space: nowrap } pre { background: #f3f4f6; padding: 1rem; overflow-x: auto }
+.confusion { font-size: 13px } .confusion td { text-align: right; padding: .2rem .4rem }
+.confusion thead th { vertical-align: bottom; text-align: center; padding: .2rem }
+.confusion span { writing-mode: vertical-rl; transform: scale(-1) }
 """
 
 
@@ -61,12 +66,14 @@ def _curves(record: Record) -> str:
     if not (epochs := record.epochs):
         return ""
     validation = {
-        name: [(epoch["epoch"], epoch["val"][name]) for epoch in epochs] for name in epochs[0]["val"]
+        name: [(epoch["epoch"], epoch["val"][name]) for epoch in epochs if name in epoch["val"]]
+        for name in epochs[0]["val"]
+        if name != "negatives"  # a setting of the ranking metrics
     }
     losses = {"train": [(epoch["epoch"], epoch["loss"]) for epoch in epochs]}
     losses |= {"val": validation.pop("loss")} if validation else {}
     charts = {"loss": losses} | {name: {"val": points} for name, points in validation.items()}
-    return "".join(_chart(f"{name} by epoch", lines) for name, lines in charts.items())
+    return "".join(_chart(f"{name} by epoch", lines, record.best_epoch) for name, lines in charts.items())
 
 
 def _errors(errors: dict[str, Any]) -> str:
@@ -82,8 +89,11 @@ def _errors(errors: dict[str, Any]) -> str:
         ]
         cells = "".join(f"<td{shade}>{count:,}</td>" for shade, count in zip(shades, counts, strict=True))
         rows.append(f"<tr><th>{escape(name)}</th>{cells}</tr>")
-    header = "".join(f"<th>{escape(name)}</th>" for name in ["label ↓ prediction →", *errors["classes"]])
-    return f"<table><tr>{header}</tr>{''.join(rows)}</table>"
+    header = "".join(f"<th><span>{escape(name)}</span></th>" for name in errors["classes"])
+    return (
+        f'<table class="confusion"><thead><tr><th>label ↓ prediction →</th>{header}</tr></thead>'
+        f"{''.join(rows)}</table>"
+    )
 
 
 def _times(record: Record) -> str:
@@ -113,41 +123,56 @@ def _lineage(home: Workspace, record: Record) -> str:
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     def line(tag: str, cells: Sequence[Any]) -> str:
-        texts = (f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells)
+        texts = (_number(cell) if isinstance(cell, float) else str(cell) for cell in cells)
         return f"<tr>{''.join(f'<{tag}>{escape(text)}</{tag}>' for text in texts)}</tr>"
 
     return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"
 
 
-def _chart(title: str, lines: Mapping[str, Sequence[Sequence[float]]], joined: bool = True) -> str:
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def _ticks(values: Sequence[float], least_step: float = 0) -> list[float]:
+    """Return a few round numbers, from one at or below all the values to one at or above them."""
+    rough = max((max(values) - min(values)) / 5, least_step) or 1
+    unit = 10.0 ** math.floor(math.log10(rough))
+    step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= rough)
+    first, last = math.floor(min(values) / step), math.ceil(max(values) / step)
+    return [step * number for number in range(first, max(last, first + 1) + 1)]
+
+
+def _chart(
+    title: str, lines: Mapping[str, Sequence[Sequence[float]]], best: int | None = None, joined: bool = True
+) -> str:
     xs, ys = zip(*(point for points in lines.values() for point in points), strict=True)
-    left, right, top, bottom = _MARGIN, _WIDTH - 10, 24, _HEIGHT - 24
+    across, up = _ticks(xs, least_step=int(joined)), _ticks(ys)
+    left, right, top, bottom = _MARGIN, _WIDTH - 30, 26, _HEIGHT - 24
 
-    def place(x: float, y: float) -> tuple[float, float]:
-        across, up = (
-            (value - low) / (high - low or 1) for value, (low, high) in zip((x, y), spans, strict=True)
-        )
-        return round(left + across * (right - left), 1), round(bottom - up * (bottom - top), 1)
+    def x_of(value: float) -> float:
+        return round(left + (right - left) * (value - across[0]) / (across[-1] - across[0]), 1)
 
-    spans = (min(xs), max(xs)), (min(ys), max(ys))
-    parts = [f'<path d="M{left} {top}V{bottom}H{right}" fill="none" stroke="#9ca3af"/>']
-    for x, y, anchor, value in [
-        (left - 5, top + 4, "end", max(ys)),
-        (left - 5, bottom, "end", min(ys)),
-        (left, bottom + 15, "start", min(xs)),
-        (right, bottom + 15, "end", max(xs)),
-    ]:
-        parts.append(f'<text x="{x}" y="{y}" text-anchor="{anchor}">{value:.4g}</text>')
-    for number, ((name, points), colour) in enumerate(zip(lines.items(), _COLOURS, strict=False)):
-        placed = [place(*point) for point in points]
+    def y_of(value: float) -> float:
+        return round(bottom - (bottom - top) * (value - up[0]) / (up[-1] - up[0]), 1)
+
+    def text(x: float, y: float, anchor: str, words: str, colour: str = "#4b5563") -> str:
+        return f'<text x="{x}" y="{y}" text-anchor="{anchor}" fill="{colour}">{words}</text>'
+
+    parts = [f'<text x="{left}" y="14" font-weight="bold">{escape(title)}</text>']
+    for tick in up:
+        parts.append(f'<path d="M{left} {y_of(tick)}H{right}" stroke="{"#e5e7eb" if tick else "#9ca3af"}"/>')
+        parts.append(text(left - 5, y_of(tick) + 4, "end", _number(tick)))
+    parts += [text(x_of(tick), bottom + 16, "middle", _number(tick)) for tick in across]
+    if best:
+        parts.append(f'<path d="M{x_of(best)} {top}V{bottom}" stroke="#9ca3af" stroke-dasharray="3"/>')
+        parts.append(text(x_of(best) - 3, bottom - 4, "end", "kept"))
+    for number, (name, points) in enumerate(lines.items()):
+        placed, colour = [(x_of(x), y_of(y)) for x, y in points], _COLOURS[name]
         if joined and len(placed) > 1:
             path = " ".join(f"{x},{y}" for x, y in placed)
             parts.append(f'<polyline points="{path}" fill="none" stroke="{colour}" stroke-width="1.5"/>')
         else:
             parts += [f'<circle cx="{x}" cy="{y}" r="2" fill="{colour}" opacity=".6"/>' for x, y in placed]
-        parts.append(
-            f'<text x="{right - 45 * number}" y="14" text-anchor="end" fill="{colour}">{name}</text>'
-        )
-    parts.append(f'<text x="{left}" y="14" font-weight="bold">{escape(title)}</text>')
+        parts.append(text(right - 45 * number, 14, "end", name, colour))
     size = f'viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}"'
     return f'<figure><svg {size} role="img" aria-label="{escape(title)}">{"".join(parts)}</svg></figure>'

@@ -240,7 +240,7 @@ class _Execution:
             changes = self.lineage.changes()
             if earlier := [change for change in changes if change.version == mine.version]:
                 return Verdict(True, earlier[0].reason)  # this run was killed just after
-            verdict = Verdict(True, "no other version was")
+            verdict = Verdict(True, "no version was promoted before it")
             if current := self.lineage.promoted(changes):
                 if current.version not in known:
                     work = partial(_rescore, problem, self.rival(current, problem))

@@ -60,7 +60,7 @@ def test_from_submission_through_ticks_to_a_rollback(client, s3):
     run = client.submit(job, key="monday")
     assert client.submit(job, key="monday").id == run.id
     lines = list(run.follow())
-    assert lines[-1] == "papers@1 is promoted: no other version was"
+    assert lines[-1] == "papers@1 is promoted: no version was promoted before it"
     assert gm.Client(client.address, s3).run(run.id).wait().metrics["test"]["accuracy"] > 0.85
     assert json.loads(command("runs", "logs", run.id, "--workspace", s3, "--json").stdout)["lines"] == lines
 
