@@ -18,9 +18,11 @@ from pydantic import BaseModel
 
 from graphmill.common.errors import GraphmillError, InputError, Outage, suggest
 from graphmill.common.files import Place, in_order, remove_folder, write_text
-from graphmill.deploy.client import Client, check_sources
+from graphmill.common.signals import signal_first
+from graphmill.deploy.client import Client
 from graphmill.deploy.job import Job
 from graphmill.deploy.lease import Lease, Taken
+from graphmill.deploy.preflight import check_job
 from graphmill.deploy.registry import NAME
 from graphmill.deploy.runs import Record
 from graphmill.deploy.training import Result, resume
@@ -76,7 +78,7 @@ class Scheduler:
         webhook_variable: str | None = None,
     ) -> Schedule:
         """Schedule a job under its name, in place of any schedule of that name."""
-        check_sources(job)
+        check_job(job)
         if webhook_variable and not re.fullmatch(r"[A-Za-z_]\w*", webhook_variable):
             raise InputError(
                 "Give the name of the environment variable that holds the webhook's URL, not the URL."
@@ -161,7 +163,8 @@ class Scheduler:
                 return None
             schedule = self.get(name)
             try:
-                self._work(schedule, tick)
+                with signal_first():  # which leaves the tick open
+                    self._work(schedule, tick)
             except Outage as error:  # its run may yet start, so the tick stays open, and is tried again
                 is_news, tick.detail = tick.detail is None, str(error)
                 if is_news:

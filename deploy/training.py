@@ -17,6 +17,7 @@ import torch
 from graphmill.common.errors import InputError, Outage
 from graphmill.common.files import Place, locate, write_text
 from graphmill.common.section import as_input_error
+from graphmill.common.signals import signal_first
 from graphmill.deploy.importing import import_on
 from graphmill.deploy.job import Job, apply_override
 from graphmill.deploy.registry import Version
@@ -29,6 +30,7 @@ from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.storage.sources import Data
 from graphmill.trainer.bundle import Description, Model
+from graphmill.trainer.checkpoint import Epoch
 from graphmill.trainer.loop import Outcome, fit
 from graphmill.trainer.models import Own
 from graphmill.trainer.placement import require_possible
@@ -120,6 +122,12 @@ def _execution(home: Workspace, run: Run, record: Record, job: Job, progress: bo
 
         def listen(event: Event) -> None:
             run.require_leave()
+            if event["kind"] == "epoch":  # kept as it comes, for a run that ends early
+                epoch = Epoch(**event).model_dump()
+                while record.epochs and record.epochs[-1]["epoch"] >= epoch["epoch"]:  # after a restart
+                    record.epochs.pop()
+                record.epochs.append(epoch)
+                run.board.add(epoch)
             show(event)
 
         with Session(job.resources.address, listen) as session:
@@ -137,11 +145,12 @@ class _Execution:
         record.status, record.error, record.libraries = "running", None, _library_versions()
         self.run.write(record)
         try:
-            yield
+            with signal_first():
+                yield
         except BaseException as error:
             is_failure = isinstance(error, Exception) and not isinstance(error, Stopped)
             record.status = "failed" if is_failure else "interrupted"
-            record.error = str(error) if isinstance(error, Exception) else type(error).__name__
+            record.error = str(error) or type(error).__name__
             self.run.say(f"{record.status}: {record.error}")
             with suppress(Outage):  # its lease lapses, and it shows as interrupted
                 self.end()
@@ -232,7 +241,7 @@ class _Execution:
             changes = self.lineage.changes()
             if earlier := [change for change in changes if change.version == mine.version]:
                 return Verdict(True, earlier[0].reason)  # this run was killed just after
-            verdict = Verdict(True, "no other version was")
+            verdict = Verdict(True, "no version was promoted before it")
             if current := self.lineage.promoted(changes):
                 if current.version not in known:
                     work = partial(_rescore, problem, self.rival(current, problem))
