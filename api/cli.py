@@ -13,7 +13,7 @@ from typer import Argument, Option
 
 import graphmill as gm
 from graphmill.common.errors import GraphmillError, InputError
-from graphmill.options import AsJson, JobFile, Overrides, WorkspacePath, show
+from graphmill.options import AsJson, JobFile, Overrides, WorkspacePath, listed, show
 from graphmill.service_cli import service
 
 app = typer.Typer(
@@ -41,12 +41,25 @@ Address = Annotated[str | None, Option(help="A Ray cluster to work on: its head'
 @app.command("import")
 def import_(
     out: Annotated[str, Option(help="The graph's folder. If it holds a graph, this is its next version.")],
-    job: Annotated[Path | None, Argument(help="A job file, in place of the table options.")] = None,
-    nodes: Annotated[str | None, Option(help="Parquet or CSV: a file, folder or glob.")] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[JOB] [SETTING]...",
+            help="A job file or an OGB folder, in place of --edges, and settings such as data.edges.time=t.",
+        ),
+    ] = None,
+    nodes: Annotated[str | None, Option(help="Parquet, CSV, Arrow or JSON: a file, folder or glob.")] = None,
     edges: Annotated[str | None, Option(help="Likewise.")] = None,
     graphs: Annotated[str | None, Option(help="Likewise, for a collection of small graphs.")] = None,
+    id_: Annotated[str | None, Option("--id", help="The nodes' column of ids.")] = None,
+    src: Annotated[str | None, Option(help="The column of ids that edges leave.")] = None,
+    dst: Annotated[str | None, Option(help="The column of ids that edges reach.")] = None,
     features: Annotated[str | None, Option(help="The nodes' feature columns, with commas between.")] = None,
-    directed: Annotated[bool, Option("--directed", help="Pass messages from src to dst only.")] = False,
+    node_columns: Annotated[
+        str | None, Option(help="For a file with no header, such as id,features...,label.")
+    ] = None,
+    edge_columns: Annotated[str | None, Option(help="Likewise, such as src,dst,weight.")] = None,
+    directed: Annotated[bool, Option("--directed", help="An edge differs from one the other way.")] = False,
     unknown_nodes: Annotated[
         str | None, Option(help="For an edge's unknown end: refuse, add or drop.")
     ] = None,
@@ -57,28 +70,33 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Import node and edge tables as a graph."""
-    if bool(job) == bool(edges) or (job and nodes) or (features and not nodes):
-        raise InputError("Give either a job file, or --edges with --nodes and --features as needed.")
-    data: dict[str, Any] = {}
-    if job:
-        from graphmill.deploy.job import load_data
+    from graphmill.common.files import locate
+    from graphmill.deploy.job_file import load_data
+    from graphmill.storage.completion import completed
 
-        data = dict(load_data(job))
-    node_table = nodes and {
-        "path": nodes,
-        "features": features and [name.strip() for name in features.split(",")],
-    }
-    given = {
-        "nodes": node_table,
-        "edges": edges,
-        "graphs": graphs,
+    overrides = [word for word in words or [] if word.startswith("data.") and "=" in word]
+    origins = [word for word in words or [] if word not in overrides]
+    if len(origins) + bool(edges) != 1:
+        raise InputError("Give one of a job file, an OGB folder and --edges, and settings as data.KEY=VALUE.")
+    if origins and (origins[0].startswith("s3://") or Path(origins[0]).is_dir()):
+        edges = origins.pop()
+    paths = {"nodes.path": nodes, "edges.path": edges, "graphs.path": graphs}
+    settings = {
+        **{key: path and str(locate(path)) for key, path in paths.items()},
+        "nodes.id": id_,
+        "nodes.features": listed(features),
+        "nodes.columns": listed(node_columns),
+        "edges.src": src,
+        "edges.dst": dst,
+        "edges.columns": listed(edge_columns),
         "directed": directed,
         "unknown_nodes": unknown_nodes,
         "clusters": clusters,
         "memory": memory,
     }
-    data |= {key: value for key, value in given.items() if value}
-    show(gm.import_graph(data, out, address=address).info(), as_json)
+    given = {f"data.{key}": value for key, value in settings.items() if value}
+    data = load_data(Path(origins[0]) if origins else None, given, overrides)
+    show(gm.import_graph(completed(data), out, address=address).info(), as_json)
 
 
 @app.command()

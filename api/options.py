@@ -18,6 +18,10 @@ JobFile = Annotated[Path, Argument(help="A YAML job file.")]
 Overrides = Annotated[list[str] | None, Argument(help="Settings such as train.lr=0.01.")]
 
 
+def listed(option: str | None) -> list[str] | None:
+    return [name.strip() for name in option.split(",")] if option else None
+
+
 def show(document: dict[str, Any], as_json: bool) -> None:
     import yaml
 

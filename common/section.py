@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -19,6 +19,11 @@ from pydantic_core import ErrorDetails
 from graphmill.common.errors import InputError, examples, suggest
 from graphmill.common.files import locate
 
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
 
 def _locate(value: Any, info: ValidationInfo) -> Any:
     """Make a path absolute, from the folder of the job file if there is one."""
@@ -31,7 +36,15 @@ Location = Annotated[str, BeforeValidator(_locate)]
 Probability = Annotated[float, Field(ge=0, lt=1)]
 
 
-class Section(BaseModel):
+class _NamesFaults(ModelMetaclass):
+    """An __init__ would not do: pydantic would call it for nested sections too, without their context."""
+
+    def __call__(cls, *arguments: Any, **settings: Any) -> Any:
+        with as_input_error(cls.__name__):
+            return super().__call__(*arguments, **settings)
+
+
+class Section(BaseModel, metaclass=_NamesFaults):
     """A setting left as None is chosen later, from the data."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)

@@ -10,6 +10,7 @@ from graphmill.common.errors import InputError
 from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.common.keys import draw
 from graphmill.common.threads import in_slices
+from graphmill.storage.arrow_types import is_text
 
 MAX_NODES = 2**31 - 1
 _AHEAD = 24
@@ -70,10 +71,6 @@ class IdIndex:
         numbers = _convert(self.ids, pa.int64())
         index = IdIndex(numbers) if self.count and not numbers.null_count else None
         return index if index and index.count == self.count else None
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def as_ids(values: pa.Array, place: str, first_row: int = 0) -> pa.Array:

@@ -29,11 +29,32 @@ class Source(Section):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     path: Location | None = None
-    """A Parquet or CSV file, a folder of them, or a glob, on disk or at an s3:// URL."""
+    """A [file](files.md), a folder of them, or a glob, on disk or at an s3:// URL."""
     table: Annotated[pa.Table | None, Field(repr=False)] = None
     """From Python, in place of `path`: a pyarrow or pandas table."""
     features: list[str] | None = None
     """The columns that the model reads. Default: `features`, if there is one."""
+    columns: list[str] | None = None
+    """For a CSV file with no header, the columns' names. One that ends in `...` takes the spare ones."""
+    text: list[str] | None = None
+    """Columns that stay text as it is spelled, though it may look like numbers, times or lists."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where a CSV file leaves it open, as in 1,234."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is in February, where a CSV file leaves it open."""
+
+    @property
+    def named_columns(self) -> list[str]:
+        """Those that the job names, or that are read by default."""
+        roles = [getattr(self, role, None) for role in ("graph_id", "weight", "time")]
+        return [
+            *filter(None, roles),
+            *(self.features or []),
+            *(self.text or []),
+            "features",
+            "label",
+            "split",
+        ]
 
     @model_validator(mode="before")
     @classmethod
@@ -50,7 +71,7 @@ class Source(Section):
         except pa.ArrowException as error:
             raise ValueError(f"cannot be read as a table: {error}") from None
 
-    @field_validator("features", mode="before")
+    @field_validator("features", "columns", "text", mode="before")
     @classmethod
     def _accept_one_name(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
@@ -110,7 +131,7 @@ def _one_or_several(kind: type[Source]) -> BeforeValidator:
 
 
 class Data(Section):
-    """Tables, which are imported on first use, and again only when they change."""
+    """Tables, which are imported on first use, and again only when they change. A path alone is `edges`."""
 
     nodes: Annotated[NodeSource | list[NodeSource] | None, _one_or_several(NodeSource)] = None
     """A table, or a list with one for each type. Without it, the nodes are the ends of the edges."""
@@ -130,6 +151,11 @@ class Data(Section):
     """What finds the clusters."""
     memory: Annotated[ByteSize, Field(ge=2**16)] = ByteSize(2**30)
     """Roughly the memory that import uses for rows in flight, beside its index of node ids."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_form(cls, value: Any) -> Any:
+        return {"edges": value} if isinstance(value, str | Path) else value
 
     @model_validator(mode="after")
     def _need_nodes_for_graphs(self) -> Self:

@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 from graphmill.common.errors import InputError, examples
 
 SPLITS = "train", "val", "test"
-_NUMBERS = {"train": 0, "val": 1, "valid": 1, "validation": 1, "test": 2, "": 3}
+_SPELLINGS = "train training", "val valid validation dev", "test testing", "na n/a nan none null"
+_NUMBERS = {word: number for number, words in enumerate(_SPELLINGS) for word in words.split()} | {"": 3}
 
 
 def split_numbers(column: pa.ChunkedArray, name: str) -> np.ndarray:

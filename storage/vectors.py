@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError, examples
-from graphmill.storage.ids import is_text
+from graphmill.storage.arrow_types import check_width, is_list, is_number, is_text
+from graphmill.storage.column_types import number_lists
 from graphmill.storage.tables import Table
 
 _NUMBER_LIST = re.compile(r"\s*(\[[^\[\]'\"]*\]|[-+.\deE]+([,;\s]+[-+.\deE]+)+)\s*")
@@ -16,29 +17,22 @@ _NUMBER_LIST = re.compile(r"\s*(\[[^\[\]'\"]*\]|[-+.\deE]+([,;\s]+[-+.\deE]+)+)\
 _LOCAL_NUMBER = re.compile(r"\s*[-+]?(\d[\d. ]*,\d+|\d{1,3}([, ]\d{3})+([.]\d+)?)\s*")
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
-
-
-def is_number(kind: pa.DataType) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean
-    return any(test(kind) for test in tests)
-
-
 class FeatureCheck:
-    """Checks one feature column batch by batch. Its first value decides if it is a vector, and how wide."""
+    """Checks one column batch by batch. A listed feature's first value decides if it must be a vector."""
 
-    def __init__(self, table: str, column: str) -> None:
+    def __init__(self, table: str, column: str, is_listed: bool) -> None:
         self._place = f"{table}: column {column!r}"
         self._rows_done = 0
         self._width: int | None = None
-        self._is_vector: bool | None = None
+        self._is_vector = None if is_listed else False
 
     def __call__(self, values: pa.Array) -> pa.Array:
         if self._is_vector is None:
             self._is_vector = _holds_vectors(values)
         if self._is_vector:
             values = self._vectors(values)
+        if pa.types.is_fixed_size_list(values.type) and is_number(values.type.value_type):
+            self._require_finite(values)
         elif pa.types.is_floating(values.type):  # NaN and null both mean missing, which is imputed
             infinite = np.isinf(values.to_numpy(zero_copy_only=False))
             self._refuse(infinite, "is infinite", "Replace it, or leave it empty")
@@ -47,21 +41,26 @@ class FeatureCheck:
 
     def _vectors(self, values: pa.Array) -> pa.FixedSizeListArray:
         self._refuse(np.asarray(values.is_null()), "has no vector", "Fill it in, with zeros if need be")
-        if is_text(values.type):
-            values = pc.split_pattern_regex(pc.utf8_trim(values, "[] \t\r\n"), r"[,;\s]+")
+        try:
+            values = number_lists(values, pa.float32()) if is_text(values.type) else values
+        except pa.ArrowInvalid as error:
+            raise InputError(f"{self._place} must hold lists of numbers. {error}") from None
         widths = pc.list_value_length(values).to_numpy()
         width = self._width = self._width or int(widths[0])
         self._refuse(widths == 0, "has an empty vector", "Fill it in, with zeros if need be")
         self._refuse(widths != width, f"does not have the {width} values of row 1", "Pad or cut the vectors")
-        try:
-            numbers = values.flatten().cast(pa.float32(), safe=False)
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{self._place} must hold lists of numbers. {error}") from None
-        finite = np.isfinite(numbers.to_numpy(zero_copy_only=False))
+        return pa.FixedSizeListArray.from_arrays(values.flatten().cast(pa.float32(), safe=False), width)
+
+    def _require_finite(self, vectors: pa.FixedSizeListArray) -> None:
+        check_width(self._place, width := vectors.type.list_size)
+        numbers = vectors.flatten()
+        finite = np.isfinite(numbers.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False))
         if not finite.all():
-            problem = f"holds {examples([numbers[int(finite.argmin())].as_py()])}"
-            self._refuse(~finite.reshape(-1, width).all(axis=1), problem, "Vectors must be finite float32")
-        return pa.FixedSizeListArray.from_arrays(numbers, width)
+            rows = np.flatnonzero(vectors.is_valid())
+            is_bad = np.arange(len(vectors)) == rows[(place := int(finite.argmin())) // width]
+            self._refuse(
+                is_bad, f"holds {examples([numbers[place].as_py()])}", "Vectors must be finite float32"
+            )
 
     def _refuse(self, bad_rows: np.ndarray, problem: str, mend: str) -> None:
         if bad_rows.any():
@@ -79,16 +78,18 @@ def _holds_vectors(values: pa.Array) -> bool:
 
 def feature_columns(table: Table, listed: list[str] | None, setting: str, reserved: list[str]) -> list[str]:
     """Return the table's feature columns, having checked its column names."""
-    if taken := set(reserved) & set(table.schema.names):
+    if taken := set(reserved) & set(table.names):
         raise InputError(f"{table.name} has a column {min(taken)!r}, a name that graphs use. Rename it.")
     for column in listed or []:
         table.require(column, setting)
-    return [name for name in table.schema.names if name == "features"] if listed is None else listed
+    return [name for name in table.names if name == "features"] if listed is None else listed
 
 
 def checked_batches(table: Table, features: list[str], size: int) -> Iterator[pa.RecordBatch]:
-    checks = {name: FeatureCheck(table.name, name) for name in features}
+    """With no `features`, any column may become one, so all are checked."""
+    checks = {name: FeatureCheck(table.name, name, bool(features)) for name in features or table.names}
     for batch in filter(len, table.batches(size)):
-        for name, check in checks.items():
-            batch = batch.set_column(batch.schema.get_field_index(name), name, check(batch[name]))
-        yield batch
+        pairs = zip(table.names, batch.columns, strict=True)
+        yield pa.record_batch(
+            [checks[n](values) if n in checks else values for n, values in pairs], table.names
+        )

@@ -8,6 +8,13 @@ from graphs import communities, from_edges, train, write_job
 import graphmill as gm
 
 JOB = "data: {nodes: n.csv, edges: ../e.csv}\ntask: {type: node_classification}\n"
+TYPED = """
+data:
+  nodes: [n.csv]
+  edges: [&first {path: e.csv, relation: a}, {<<: *first, relation: b}]
+task: {type: node_classification}
+"""
+DOUBLING = f"a0: &a0 {'x' * 1000}\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(25))
 
 
 def load(text, *overrides):
@@ -21,6 +28,19 @@ def test_paths_names_and_overrides():
     assert (job.name, job.train.lr, job.sampler.fanout, job.model.heads) == ("my_papers", 0.001, [5, 5], 4)
     assert (job.data.nodes.path, job.data.nodes.id) == (str(Path("jobs/n.csv").absolute()), "paper")
     assert gm.Job.model_validate(job.model_dump()) == job
+
+
+def test_overrides_reach_into_lists_of_tables():
+    data = load(TYPED, "data.edges.0.time=t", "data.nodes.0.id=paper").data
+    assert [(table.relation, table.time) for table in data.edges] == [("a", "t"), ("b", None)]
+    assert (data.nodes[0].path, data.nodes[0].id) == (str(Path("jobs/n.csv").absolute()), "paper")
+
+
+def test_a_bad_value_from_python_is_an_input_error():
+    with pytest.raises(gm.InputError, match=r"Job: model\.dropout: .* less than 1"):
+        gm.Job(graph="g", task="node_classification", model={"dropout": 2})
+    with pytest.raises(gm.InputError, match=r"Neighbor: unknown key 'fanuot'"):
+        gm.samplers.Neighbor(fanuot=[5])
 
 
 @pytest.mark.parametrize(
@@ -42,6 +62,13 @@ def test_paths_names_and_overrides():
         ("graph: g", [], "task is missing"),
         ("a: [", [], "not valid YAML"),
         ("", [], "not a job"),
+        (TYPED, ["data.edges.2.time=t"], "'2' must be a place in it, from 0 to 1"),
+        (TYPED, ["data.edges.time=t"], "'time' must be a place in it"),
+        pytest.param("#" * 2**20 + "\n", [], "over 1,048,576 bytes", id="large"),
+        pytest.param("a: " + "[" * 33 + "]" * 33, [], "deeper than 32", id="deep"),
+        pytest.param("a: " + "{a: " * 600, [], "deeper than 32", id="deeper than the parser goes"),
+        ("a: &a [*a]", [], "deeper than 32"),
+        pytest.param(DOUBLING, [], "with its aliases written out", id="aliases"),
     ],
 )
 def test_a_fault_is_named(text, overrides, message):

@@ -157,7 +157,7 @@ def test_unknown_ends_are_refused_or_added_or_dropped():
         ({"id": [1, None, 3]}, "'id' is empty in row 2"),
         ({"id": [1, 2.5, 3]}, "2.5 in row 2"),
         ({"id": [1, 2, 2.0**53]}, "row 3, which is not an exact integer"),
-        ({"Id": [1, 2, 3]}, "no column 'id'. Did you mean 'Id'"),
+        ({"ids": [1, 2, 3]}, "no column 'id'. Did you mean 'ids'"),
         ({"id": pa.array([], pa.int64())}, "no rows"),
         ({"id": [1, 2], "_node": [1, 2]}, "'_node', a name that graphs use"),
         ({"id": [1, 2], "features": [[1.0, 2], [3, np.nan]]}, "'features' holds nan in row 2"),
