@@ -7,9 +7,11 @@ import torch
 
 from graphmill.common.buffers import release_buffers
 from graphmill.common.errors import InputError
+from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.bundle import Model
+from graphmill.trainer.encoders import by_type
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.models import Network
@@ -24,8 +26,11 @@ def obstacle(model: Model, problem: Problem) -> str | None:
     if type(plan.task) is not type(task) or getattr(plan.task, "label", 0) != getattr(task, "label", 0):
         return "it has another task or label"
     try:
-        for column in plan.encoder.columns:
-            column.check(problem.graph)
+        if plan.adapt(problem.graph).order != problem.graph.order:
+            return "it predicts another node type or relation"
+        for table, encoder in _encoders(plan, problem.graph):
+            if table.count:
+                encoder.check(table)
     except InputError as error:
         return str(error).rstrip(".")
     return None
@@ -55,14 +60,18 @@ def started_from(model: Model, problem: Problem) -> tuple[Problem, str]:
     """Return the problem with the model's weights as its start, if they fit, and a note on it.
 
     New nodes and new classes start at zeros. The encoding of features stays as it was,
-    since the weights depend on it.
+    since the weights depend on it: a category that is new counts as unseen.
     """
     old, new = model.description, problem.blueprint
     if reason := obstacle(model, problem):
         return problem, reason
-    if _layout(old.encoder) != _layout(new.encoder):
+    if _layout(old, problem.graph) != _layout(new, problem.graph):
         return problem, "it reads other features"
-    new = new.model_copy(update={"encoder": new.encoder.model_copy(update={"columns": old.encoder.columns})})
+    new = new.model_copy(deep=True)
+    for (_, kept_encoder), (_, encoder) in zip(
+        *(_encoders(plan, problem.graph) for plan in (old, new)), strict=True
+    ):
+        encoder.parts, encoder.is_sparse = kept_encoder.parts, kept_encoder.is_sparse
     theirs, (mine, wider) = _on(problem.graph, model).state_dict(), (_fresh(new, more) for more in (0, 1))
     before, now = (getattr(plan.objective, "values", []) for plan in (old, new))
     shared = [value for value in now if value in before]
@@ -96,8 +105,14 @@ def _fresh(plan: Blueprint, more_classes: int) -> dict[str, torch.Tensor]:
         return plan.build().state_dict()
 
 
-def _layout(encoder: Encoder) -> list[tuple[str, int | None]]:
-    return [(column.name, column.width) for column in encoder.columns]
+def _encoders(plan: Blueprint, graph: Graph) -> list[tuple[Columns, Encoder]]:
+    edges = plan.edge_encoder.of(graph.relations) if plan.edge_encoder else ()
+    graphs = [(graph.graphs, plan.graph_encoder)] if plan.graph_encoder else []
+    return [*by_type(plan.encoder, graph), *edges, *graphs]
+
+
+def _layout(plan: Blueprint, graph: Graph) -> list[tuple[Columns, set[tuple[str, str]]]]:
+    return [(table, {(part.name, part.kind) for part in own.parts}) for table, own in _encoders(plan, graph)]
 
 
 def _on(graph: Graph, model: Model) -> Network:
