@@ -70,6 +70,10 @@ class _Append:
             raise InputError(
                 f"{parent} is a collection of graphs, which cannot be appended to. Import it again."
             )
+        if len(parent.types) + len(parent.relations) > 2:
+            raise InputError(
+                f"{parent} has several types or relations, so it cannot be appended to. Import it again."
+            )
         self.parent, self.change, self.folder = parent, change, folder
         self.manifest = Manifest.read(parent.path, parent.version)
         self.nodes, self.edges = self.manifest.node_types[0], self.manifest.relations[0]
@@ -103,7 +107,7 @@ class _Append:
         self.nodes.deletions += self.edits("deleted-nodes", pa.table({NODE: self.stored(nodes)}))
         directed = self.edges.directed  # its edges out are in other nodes' lists
         rows = np.arange(self.parent.num_nodes) if directed else nodes
-        self.edges.count -= _count_lost(*self.parent.links.csc, rows, self.is_deleted, directed)
+        self.edges.count -= _count_lost(*self.lists(), rows, self.is_deleted, directed)
 
     def delete_edges(self, source: Source) -> None:
         table = self.read(source, "edge", [self.edges.src, self.edges.dst], only_keys=True)
@@ -228,10 +232,15 @@ class _Append:
     def stored(self, numbers: np.ndarray) -> np.ndarray:
         return numbers.astype(np.int64) + np.searchsorted(self._live_before_gaps, numbers, "right")
 
+    def lists(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return where each node's neighbours start and end, without the reverse of directed edges."""
+        segments, slots = self.parent.topology.segments, self.parent.topology.slots
+        return segments[:-1:slots], segments[1::slots], self.parent.neighbours
+
     def copies(self, keys: np.ndarray) -> np.ndarray:
         """Count the parent's edges between each pair."""
-        counts, graph = np.zeros(len(keys), np.int64), self.parent
-        arguments = *graph.links.csc, keys, self.edges.directed, counts
+        counts = np.zeros(len(keys), np.int64)
+        arguments = *self.lists(), keys, self.edges.directed, counts
         in_slices(_count_copies, len(keys), 64 * len(keys), *arguments)
         return counts
 
@@ -249,7 +258,8 @@ class _Append:
 def _count_copies(
     start: int,
     stop: int,
-    offsets: np.ndarray,
+    firsts: np.ndarray,
+    ends: np.ndarray,
     neighbours: np.ndarray,
     keys: np.ndarray,
     directed: bool,
@@ -257,21 +267,26 @@ def _count_copies(
 ) -> None:
     for i in range(start, stop):
         src, dst = keys[i] & 0xFFFFFFFF, keys[i] >> 32
-        if max(src, dst) < len(offsets) - 1:
-            if not directed and offsets[src + 1] - offsets[src] < offsets[dst + 1] - offsets[dst]:
+        if max(src, dst) < len(ends):
+            if not directed and ends[src] - firsts[src] < ends[dst] - firsts[dst]:
                 src, dst = dst, src  # the shorter list has it too
-            for neighbour in neighbours[offsets[dst] : offsets[dst + 1]]:
+            for neighbour in neighbours[firsts[dst] : ends[dst]]:
                 counts[i] += neighbour == src
 
 
 @kernel
 def _count_lost(
-    offsets: np.ndarray, neighbours: np.ndarray, rows: np.ndarray, is_deleted: np.ndarray, directed: bool
+    firsts: np.ndarray,
+    ends: np.ndarray,
+    neighbours: np.ndarray,
+    rows: np.ndarray,
+    is_deleted: np.ndarray,
+    directed: bool,
 ) -> int:
     """Count the edges with a deleted end, from the lists of `rows`. One between two such is in both."""
     lost = 0
     for node in rows:
-        for other in neighbours[offsets[node] : offsets[node + 1]]:
+        for other in neighbours[firsts[node] : ends[node]]:
             if directed:
                 lost += is_deleted[node] or is_deleted[other]
             else:
