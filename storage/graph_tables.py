@@ -53,10 +53,9 @@ class Nodes(Columns):
         values = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else pa.array(ids)
         numbers = self._index.find(as_ids(values, "The list of nodes"))
         if (numbers < 0).any():
-            unknown = values.filter(numbers < 0)
+            unknown, kind = values.filter(numbers < 0), f" as {self.name} nodes" * (self.name != "node")
             raise InputError(
-                f"{len(unknown):,} {self.name} ids are not in {self}, "
-                f"such as {examples(unknown[:4].to_pylist())}."
+                f"{len(unknown):,} ids are not in {self}{kind}, such as {examples(unknown[:4].to_pylist())}."
             )
         return self.start + numbers
 

@@ -38,7 +38,7 @@ def both_batches(gpu, graph, fanout, seeds, key):
 @pytest.mark.parametrize("fanout", [[1], [3, 5, 2], [40, 17]])
 @pytest.mark.parametrize("seeds", [[], [7, 3, 7, 599], list(range(12))], ids=["none", "repeats", "full"])
 def test_the_device_draws_the_cpus_batch(gpu, fanout, seeds):
-    graph = imported(communities(degree=9), directed=True)
+    graph = imported(communities(degree=9), directed=True, reverse=False)
     actual, expected = both_batches(gpu, graph, fanout, seeds, key=2**63 - 1 - len(seeds))
     assert_padded(actual.seed_rows, expected.seed_rows)
     assert_padded(actual.loss_weight, torch.full((len(seeds),), 0.25), 0)

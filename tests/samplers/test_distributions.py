@@ -49,7 +49,7 @@ def picks(sampler, graph, seeds, keys=3000):
 
 
 def test_labor_is_uniform_for_one_node_and_shared_between_nodes():
-    graph = from_edges(9, [*range(7), *range(7)], [7] * 7 + [8] * 7, directed=True)
+    graph = from_edges(9, [*range(7), *range(7)], [7] * 7 + [8] * 7, directed=True, reverse=False)
     draws = picks(Labor(fanout=[3]), graph, [7, 8])
     assert_follows((tuple(sorted(draw[7])) for draw in draws), dict.fromkeys(combinations(range(7), 3), 1))
     assert all(set(draw[7]) == set(draw[8]) for draw in draws)
@@ -94,7 +94,9 @@ def test_walks_follow_the_transition_matrix(restart, weighted):
 
 
 def test_a_walk_restarts_at_a_dead_end():
-    assert walk(from_edges(2, [0], [1], directed=True), np.array([1]), 3, 0)[:, 0].tolist() == [1, 0, 1, 0]
+    assert walk(from_edges(2, [0], [1], directed=True, reverse=False), np.array([1]), 3, 0)[
+        :, 0
+    ].tolist() == [1, 0, 1, 0]
 
 
 def test_hybrid_is_a_walk_with_its_neighbours():
@@ -109,7 +111,10 @@ def test_hybrid_is_a_walk_with_its_neighbours():
 @pytest.mark.parametrize("directed", [False, True])
 def test_levels_agree_with_networkx(depth, directed):
     reference = nx.gnm_random_graph(400, 900, seed=depth, directed=directed)
-    graph, inward = stored(reference, directed=directed), reference.reverse() if directed else reference
+    graph, inward = (
+        stored(reference, directed=directed, reverse=False),
+        reference.reverse() if directed else reference,
+    )
     for root in np.arange(0, 400, 40, dtype=np.int32)[:, None]:
         level = nx.single_source_shortest_path_length(inward, root[0], depth)
         for sampler in (Bfs(depth=depth), Neighborhood(hops=depth)):

@@ -33,7 +33,7 @@ def neighbours(graph, node):
 @every_sampler
 @pytest.mark.parametrize("directed", [False, True])
 def test_every_sampled_edge_exists_and_outputs_are_the_seeds(kind, directed):
-    graph = imported(communities(900, degree=3), directed=directed)
+    graph = imported(communities(900, degree=3), directed=directed, reverse=False)
     for batch in epoch(kind(batch_size=100), graph, np.arange(0, 900, 3)):
         layers = list(global_edges(batch))
         assert np.array(list(layers[-1]))[batch.seed_rows.numpy()].tolist() == batch.seeds.tolist()
@@ -45,7 +45,10 @@ def test_every_sampled_edge_exists_and_outputs_are_the_seeds(kind, directed):
 @pytest.mark.parametrize("kind", SUBGRAPH_SAMPLERS, ids=name)
 @pytest.mark.parametrize("nodes", [300, 20_000])  # a direct table, and a hashed one
 def test_an_induced_subgraph_is_complete(kind, nodes):
-    graph, seeds = imported(communities(nodes, degree=4), directed=True), np.arange(0, nodes, 2)
+    graph, seeds = (
+        imported(communities(nodes, degree=4), directed=True, reverse=False),
+        np.arange(0, nodes, 2),
+    )
     sampler = kind(batch_size=30).resolved(graph, seeds, 2)
     step = next(sampler.schedule(graph, seeds, 3, share=Share(), first_step=0))
     subgraph = sampler.subgraph(graph, step.seeds, step.key)
@@ -151,7 +154,7 @@ def test_inductive_training_reads_nothing_of_held_out_nodes(kind):
 
 
 def test_hiding_nodes_removes_their_edges_and_no_others():
-    graph = from_edges(5, [0, 1, 2, 3], [1, 2, 3, 4], directed=True)
+    graph = from_edges(5, [0, 1, 2, 3], [1, 2, 3, 4], directed=True, reverse=False)
     assert edge_list(graph.without(np.array([2]))) == [(0, 1), (3, 4)]
 
 

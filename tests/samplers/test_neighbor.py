@@ -15,7 +15,7 @@ from graphmill.samplers import Neighbor, Share, kernels
 @pytest.mark.parametrize("fanout", [[1], [3, 2], [4, -1, 2], [1000]])
 @pytest.mark.parametrize("directed", [False, True])
 def test_each_node_gets_its_fanout_of_distinct_true_neighbours(fanout, directed):
-    graph = imported(communities(3000, degree=3), directed=directed)
+    graph = imported(communities(3000, degree=3), directed=directed, reverse=False)
     seeds = np.random.default_rng(0).integers(3000, size=40)
     layers = list(global_edges(Neighbor(fanout=fanout).sample(graph, seeds, key=1)))
     assert set(layers[-1]) == set(seeds)
@@ -27,7 +27,7 @@ def test_each_node_gets_its_fanout_of_distinct_true_neighbours(fanout, directed)
 
 
 def test_every_subset_is_equally_likely_and_nodes_are_independent():
-    graph = from_edges(9, [*range(7), *range(7)], [7] * 7 + [8] * 7, directed=True)
+    graph = from_edges(9, [*range(7), *range(7)], [7] * 7 + [8] * 7, directed=True, reverse=False)
     draws = [
         next(global_edges(Neighbor(fanout=[3]).sample(graph, np.array([7, 8]), key))) for key in range(4000)
     ]

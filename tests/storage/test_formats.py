@@ -99,7 +99,9 @@ def test_random_tables_come_back_unchanged(seed):
     rng = np.random.default_rng(seed)
     tables = random_tables(rng)
     graph = imported(
-        {name: SAVERS[seed % 8](table, name, rng) for name, table in tables.items()}, directed=True
+        {name: SAVERS[seed % 8](table, name, rng) for name, table in tables.items()},
+        directed=True,
+        reverse=False,
     )
 
     assert {name: graph.column(name).to_pylist() for name in graph.node_type.columns} == tables[

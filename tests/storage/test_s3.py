@@ -78,7 +78,7 @@ def test_a_table_is_a_folder_or_a_glob(s3, put, path):
     put(f"{s3}/edges/kind=ü/part 1.csv.gz", gzip.compress(b"src,dst\n2,3\n"))
     put(f"{s3}/edges/_SUCCESS", b"done")
     put(f"{s3}/edges/_temporary/part 2.csv", b"src,dst\n8,9\n")
-    graph = imported({"edges": f"{s3}/{path}"}, directed=True)
+    graph = imported({"edges": f"{s3}/{path}"}, directed=True, reverse=False)
     assert edge_list(graph) == [(1, 2), (2, 3)]
     assert pq.read_table(graph.path / graph.relation.partitions[0].path)["kind"].to_pylist() == ["a b", "ü"]
 

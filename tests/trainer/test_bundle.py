@@ -69,5 +69,5 @@ def test_what_cannot_be_scored_is_named_and_nothing_is_written():
 
 def test_a_graph_whose_messages_flow_otherwise_is_refused():
     gm.load_model(train(communities(), train={"epochs": 1}).model).save("moved")
-    with pytest.raises(gm.InputError, match=r"an undirected graph.*directed: false"):
+    with pytest.raises(gm.InputError, match=r"undirected edge.*has .directed edge.*same settings"):
         gm.load_model("moved").predict(imported(communities(), directed=True), nodes="n3")

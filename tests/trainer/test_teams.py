@@ -60,6 +60,7 @@ def test_gradients_agree_on_one_two_and_three_workers(pool, placement):
     [
         ({"type": "labor"}, {}),
         ({"inductive": True}, {"directed": True}),
+        ({}, {"directed": True, "reverse": False}),
         ({"weighted": True}, {}),
     ],
 )

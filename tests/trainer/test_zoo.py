@@ -30,7 +30,7 @@ DEGREES = torch.tensor(np.bincount(DST, minlength=NODES)).double()
 def small_graph(order=slice(None), edge_order=slice(None)):
     nodes = pa.table({"id": np.arange(NODES)[order], "features": vectors(X[order])})
     edges = pa.table({"src": SRC[edge_order], "dst": DST[edge_order], "features": vectors(E[edge_order])})
-    return imported({"nodes": nodes, "edges": edges}, directed=True)
+    return imported({"nodes": nodes, "edges": edges}, directed=True, reverse=False)
 
 
 def by_node(rule):
@@ -287,7 +287,7 @@ def test_a_sampled_layer_is_unbiased(name):
 
 def test_a_sample_reaches_each_of_two_parallel_edges():
     edges = pa.table({"src": [0, 0], "dst": [1, 1], "features": vectors([[1], [2]])})
-    graph = imported({"edges": edges}, directed=True)
+    graph = imported({"edges": edges}, directed=True, reverse=False)
     facts = Facts(edges=Encoder.fit(graph.edges, np.arange(2)), edges_in_blocks=True)
     batches = (
         facts.add_to_batch(graph, Neighbor(fanout=[1]).sample(graph, graph.find([1]), key), key)
