@@ -69,8 +69,8 @@ def _try_columns(sample: Sampled, task: dict[str, str], has_label: bool, ignore:
 
 def _table_lines(table: Sampled, encoder: Encoder, folder: Path) -> Iterator[str]:
     yield f"  {table.noun}s:"
-    for key, value in {"path": _relative(table.path, folder), **table.keys}.items():
-        yield f"    {key}: {_inline(value)}"
+    yield f"    path: {_inline(_relative(table.path, folder))}"
+    yield from (f"    {role}: {_inline(name)}" for role, name in table.keys.items() if name != role)
     if times := [part.name for part in encoder.parts if part.kind == "timestamp"]:
         yield f"    # time: {_inline(times[0])}  # if this is when each {table.noun} appeared"
     if encoder.parts:
