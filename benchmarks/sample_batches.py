@@ -31,9 +31,12 @@ def main() -> None:
     parser.add_argument("graph")
     parser.add_argument("sampler", type=json.loads, help="a job's section, as JSON")
     parser.add_argument("work", choices=["batch", "relabelled", "subgraph"])
+    parser.add_argument("task", type=json.loads, nargs="?", help="likewise")
     args = parser.parse_args()
 
-    loader = gm.Loader(gm.open_graph(args.graph), section_of_type(gm.samplers.SAMPLERS)(args.sampler))
+    loader = gm.Loader(
+        gm.open_graph(args.graph), section_of_type(gm.samplers.SAMPLERS)(args.sampler), task=args.task
+    )
     full_steps = len(loader) - 1
     batches = chain.from_iterable(islice(epoch(loader, args.work), full_steps) for _ in repeat(None))
     for count in (WARMUP, BATCHES):

@@ -100,18 +100,15 @@ class Columns:
         def build(path: Path) -> None:
             schema = pa.schema({name: self.column_type(name) for name in names})
             with pa.ipc.new_file(path, schema) as writer:
-                for table in read_partitions(self.path, self.table.partitions, list(names)):
+                for table in self._read(*names):
                     writer.write_table(table)
 
         if names not in self._mapped:
-            if self.count == self.table.count:
-                self._mapped[names] = map_table(self.derive("columns", str(names), build)).to_batches()
-            else:  # a shard reads its own rows
-                self._mapped[names] = pa.table({name: self.column(name) for name in names}).to_batches()
+            self._mapped[names] = map_table(self.derive("columns", str(names), build)).to_batches()
         return self._mapped[names]
 
-    def _read(self, name: str) -> Iterator[pa.Table]:
-        return read_partitions(self.path, self.table.partitions, [name])
+    def _read(self, *names: str) -> Iterator[pa.Table]:
+        return read_partitions(self.path, self.table.partitions, list(names))
 
     @cached_property
     def _schema(self) -> pa.Schema:

@@ -22,11 +22,11 @@ class NodeRange(Columns):
     def derive(self, kind: str, recipe: str, build: Callable[[Path], None]) -> pa.Buffer:
         return super().derive(f"shard-{kind}", f"{recipe} {self._nodes}", build)
 
-    def _read(self, name: str) -> Iterator[pa.Table]:
+    def _read(self, *names: str) -> Iterator[pa.Table]:
         partitions, start, stop = self.table.partitions, self._nodes.start, self._nodes.stop
         firsts = np.cumsum([0, *(partition.rows for partition in partitions)])
         low, high = np.searchsorted(firsts, start, "right") - 1, np.searchsorted(firsts, stop)
-        tables = read_partitions(self.path, partitions[low:high], [name])
+        tables = read_partitions(self.path, partitions[low:high], list(names))
         for first, table in zip(firsts[low:high], tables, strict=True):
             yield table[max(0, start - first) : stop - first]
 

@@ -13,7 +13,7 @@ from graphmill.common.files import Place
 from graphmill.common.keys import derive
 from graphmill.storage.columns import Columns
 from graphmill.storage.ids import IdIndex, all_id_keys, as_ids
-from graphmill.storage.manifest import DST, SRC, NodeType, Relation, StoredTable
+from graphmill.storage.manifest import DST, SRC, NodeType, Relation
 from graphmill.storage.partitions import read_partitions
 from graphmill.storage.times import ALWAYS, as_times
 from graphmill.storage.working_copy import map_arrays, new_arrays
@@ -21,7 +21,29 @@ from graphmill.storage.working_copy import map_arrays, new_arrays
 _EDGES_AT_ONCE = 2**22
 
 
-class Nodes(Columns):
+class _Timed(Columns):
+    @cached_property
+    def times(self) -> np.ndarray | None:
+        """When each row appeared."""
+        return self._own_times()
+
+    def rows_until(self, time: float) -> np.ndarray:
+        return np.arange(self.count) if self.times is None else np.flatnonzero(self.times <= time)
+
+    @cached_property
+    def by_time(self) -> np.ndarray:
+        """The rows, oldest first."""
+        assert self.times is not None
+        return np.argsort(self.times, kind="stable")
+
+    def _own_times(self) -> np.ndarray | None:
+        if not (name := self.table.time):
+            return None
+        times = as_times(self.column(name), f"The column {name!r}") if self.count else np.empty(0)
+        return np.where(np.isnan(times), ALWAYS, times)  # of nodes that only edges named
+
+
+class Nodes(_Timed):
     """The nodes of one type. Row i of the table is the graph's node `start + i`."""
 
     def __init__(self, path: Place, version: int, node_type: NodeType, start: int) -> None:
@@ -42,11 +64,6 @@ class Nodes(Columns):
         """An integer for each row, from its id and its type alone, so that it lasts across versions."""
         return all_id_keys(self.ids) ^ (0 if self.name == "node" else derive(self.name))
 
-    @cached_property
-    def times(self) -> np.ndarray | None:
-        """When each row's node appeared."""
-        return _own_times(self, self.node_type)
-
     def find(self, ids: Any) -> np.ndarray:
         """Return the node numbers of a sequence of the user's ids."""
         ids = [ids] if np.isscalar(ids) else ids
@@ -63,14 +80,9 @@ class Nodes(Columns):
         """Map rows of numbers in [0, 1) evenly to these nodes, or to those that exist at each row's time."""
         if times is None or self.times is None:
             return self.start + (draws * self.count).astype(np.int64)
-        rows, in_order = self._by_time
-        counts = np.searchsorted(in_order, times, "right").reshape(-1, *[1] * (draws.ndim - 1))
+        rows = self.by_time
+        counts = np.searchsorted(self.times, times, "right", rows).reshape(-1, *[1] * (draws.ndim - 1))
         return self.start + rows[(draws * counts).astype(np.int64)]
-
-    @cached_property
-    def _by_time(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self.times is not None
-        return (rows := np.argsort(self.times, kind="stable")), self.times[rows]
 
     def ids_of(self, nodes: np.ndarray) -> pa.Array:
         return self._flat_ids.take(nodes - self.start)
@@ -84,7 +96,7 @@ class Nodes(Columns):
         return IdIndex(self.ids)
 
 
-class Edges(Columns):
+class Edges(_Timed):
     """The edges of one relation. Row i of the table is the graph's edge `start + i`."""
 
     def __init__(self, relation: Relation, start: int, src: Nodes, dst: Nodes) -> None:
@@ -119,11 +131,6 @@ class Edges(Columns):
             src, dst = (end[some].astype(np.int64) for end in self.ends)
             yield some, src, dst, column and self.column(column).take(some)
 
-    @cached_property
-    def by_time(self) -> np.ndarray:
-        assert self.times is not None
-        return np.argsort(self.times, kind="stable")
-
     def _ends_in(self, partition: pa.Table) -> list[np.ndarray]:
         """Stored numbers count within each node type."""
         ends = [(partition[SRC].to_numpy(), self.src.start), (partition[DST].to_numpy(), self.dst.start)]
@@ -136,16 +143,9 @@ class Edges(Columns):
     @cached_property
     def times(self) -> np.ndarray | None:
         """When each edge appeared, which is never before its ends did."""
-        times = _own_times(self, self.relation)
+        times = self._own_times()
         for end, nodes in enumerate((self.src, self.dst)):
             if nodes.times is not None:
                 of_ends = nodes.times[self.ends[end] - nodes.start]
                 times = of_ends if times is None else np.maximum(times, of_ends)
         return times
-
-
-def _own_times(rows: Columns, table: StoredTable) -> np.ndarray | None:
-    if not table.time:
-        return None
-    times = as_times(rows.column(table.time), f"The column {table.time!r}") if rows.count else np.empty(0)
-    return np.where(np.isnan(times), ALWAYS, times)  # of nodes that only edges named

@@ -28,7 +28,7 @@ class Facts:
     graphs: Encoder | None = None
     edges_in_blocks: bool = False
     edges_are_items: bool = False
-    _encoded: dict[tuple[str, str], Tensor] = field(default_factory=dict, compare=False)
+    _encoded: dict[tuple[str, str], ops.Rows] = field(default_factory=dict, compare=False)
 
     def add_to_batch(self, graph: Graph, batch: Batch, key: int = 0) -> Batch:
         if self.degrees or self.edges_in_blocks:
@@ -80,8 +80,8 @@ class Facts:
 
     def _rows(self, encoder: Encoder, table: Columns, rows: np.ndarray) -> Tensor:
         if (name := (str(table), getattr(table, "name", ""))) not in self._encoded:
-            self._encoded[name] = ops.dense_rows(encoder.encode(table, may_be_sparse=False))
-        return self._encoded[name].index_select(0, torch.tensor(rows))
+            self._encoded[name] = encoder.encode(table)
+        return ops.dense_rows(ops.select(self._encoded[name], torch.tensor(rows)))
 
 
 NO_FACTS = Facts()

@@ -8,7 +8,7 @@ from graphmill.storage.graph_tables import Edges, Nodes
 from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder, Reserved, require_known
 from graphmill.trainer.models import Architecture
-from graphmill.trainer.tasks import Objective, OnGraphs, Task
+from graphmill.trainer.tasks import Objective, OnGraphs, OnNodes, Task
 from graphmill.trainer.tasks.edges import OnEdges
 
 
@@ -39,9 +39,7 @@ class EncoderFitting:
                 edges is self._own and isinstance(self._task, OnEdges)
             )
             if edges.relation.columns and edges.count and is_read:
-                rows = (
-                    self._items if edges is self._own else self._old_enough(edges, self._near_training(edges))
-                )
+                rows = self._items if edges is self._own else self._near_training(edges)
                 found[edges.name] = self._fit(edges, rows, edges.ends[0][rows])
         found = {name: encoder for name, encoder in found.items() if encoder.parts}
         return Encoders(by_name=found) if found else None
@@ -60,7 +58,7 @@ class EncoderFitting:
             rows = (
                 self.nodes[slice(*np.searchsorted(self.nodes, [nodes.start, nodes.span.stop]))] - nodes.start
             )
-            rows = rows if len(rows) else self._old_enough(nodes, np.ones(nodes.count, bool))
+            rows = rows if len(rows) else nodes.rows_until(self._latest)
             encoder = self._fit(nodes, rows, nodes.start + rows)
             # A row for each node of a collection would say nothing about a graph that training never saw.
             if encoder.parts or self._graph.manifest.graphs:
@@ -75,13 +73,14 @@ class EncoderFitting:
         elif isinstance(self._task, OnGraphs):  # a graph's label may have been copied to its nodes or edges
             owners = self._graph.graphs.of_nodes[nodes]
             reserved = reserved._replace(targets=self._targets[owners], owners=owners)
+        elif isinstance(self._task, OnNodes) and isinstance(table, Edges):  # and a node's to its edges
+            ends = [np.where(np.isin(end[rows], self._items), end[rows], -1) for end in table.ends]
+            reserved = reserved._replace(ends=[(self._targets[end], end) for end in ends])
         encoder = Encoder.fit(table, rows, reserved, categories=model.categories, ignore=model.ignore)
         self.notes += [f"{getattr(table, 'name', table.noun)} columns, {note}" for note in encoder.notes()]
         return encoder
 
     def _near_training(self, edges: Edges) -> np.ndarray:
-        src, dst = (np.isin(ends, self.nodes, kind="table") for ends in edges.ends)
-        return src | dst if (src | dst).any() else np.ones(edges.count, bool)
-
-    def _old_enough(self, table: Nodes | Edges, is_usable: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(is_usable if table.times is None else is_usable & (table.times <= self._latest))
+        rows = edges.rows_until(self._latest)
+        src, dst = (np.isin(ends[rows], self.nodes, kind="table") for ends in edges.ends)
+        return rows[src | dst] if (src | dst).any() else rows

@@ -18,9 +18,15 @@ class Inputs:
         self.x, self.blocks = x, blocks
 
     def to_dgl(self) -> list[Any]:
-        """Return a DGL block for each layer. `blocks[0].srcdata["feat"]` is `x`."""
+        """Return a DGL block for each layer. `blocks[0].srcdata["feat"]` is `x`.
+
+        Any relations are under `edata[dgl.ETYPE]`, as `RelGraphConv` takes them.
+        """
         blocks = [dgl_block(block) for block in self.blocks]
         blocks[0].srcdata["feat"] = self.x
+        for theirs, ours in zip(blocks, self.blocks, strict=True):
+            if ours.flows is not None:
+                theirs.edata["_TYPE"] = ours.flows.long()
         return blocks
 
     def to_pyg(self) -> Any:

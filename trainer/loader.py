@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
@@ -28,6 +29,7 @@ class Loader:
 
     The seeds are the nodes of `split`, or the given ids. With no labels and no splits, all nodes train.
     Features are encoded, and classes numbered, from the training rows, as `train` does it.
+    With several node types, each has its own columns of `x`, and one with no features has a flag.
     `categories` and `ignore` are as in a job's `model`.
     """
 
@@ -44,15 +46,15 @@ class Loader:
         shuffle: bool = True,
         seed: int = 0,
     ) -> None:
-        self.graph, self.shuffle, self.seed = graph, shuffle, seed
-        self.epoch = 0
-        require_known([graph], categories, ignore)
+        self.shuffle, self.seed, self.epoch = shuffle, seed, 0
+        require_known(graph.types, categories, ignore)
         self._choices = {"categories": categories, "ignore": ignore}
         with as_input_error("task"):
             chosen: object = TypeAdapter(AnyTask).validate_python(task or {})
         if not isinstance(chosen, OnNodes):
             raise InputError("A Loader's seeds are nodes. Use a task with node labels, or train with a job.")
         self._task = chosen
+        self.graph = graph = chosen.focus(graph)
         self._is_labelled = task is not None or self._task.label in graph.node_type.columns
         if split not in Splits._fields:
             raise InputError(f"There is no split {split!r}. {suggest(split, Splits._fields)}")
@@ -76,11 +78,11 @@ class Loader:
 
     @property
     def num_features(self) -> int:
-        return self._usable_encoder.width
+        return sum(encoder.width for encoder in self._usable_encoders)
 
     def notes(self) -> list[str]:
         """Say which columns `x` is made of and how, and which are left out."""
-        return self._encoder.notes()
+        return [note for encoder in self._encoders for note in encoder.notes()]
 
     @property
     def classes(self) -> list[Any]:
@@ -92,31 +94,35 @@ class Loader:
         if self._is_labelled:
             return self._task.splits(self.graph)
         if "split" in self.graph.node_type.columns:
-            return Splits.of(parts_of(self.graph, self.graph, "split"), np.ones(self.graph.num_nodes, bool))
-        every = np.arange(self.graph.num_nodes)
+            return Splits.of(parts_of(self.graph, self.graph, "split"), np.ones(self.graph.count, bool))
+        every = np.arange(self.graph.count)
         return Splits(every, every[:0], every[:0])
 
     @cached_property
-    def _encoder(self) -> Encoder:
-        rows, reserved = self._splits.train, Reserved.by(self._task)
-        if given_features(self.graph, self._choices["ignore"]) is None:
+    def _encoders(self) -> list[Encoder]:
+        rows, reserved, (own, *others) = self._splits.train, Reserved.by(self._task), self.graph.types
+        latest = np.inf if own.times is None else own.times[rows].max()
+        encoders = [
+            Encoder.fit(nodes, nodes.rows_until(latest), reserved, **self._choices) for nodes in others
+        ]
+        if given_features(own, self._choices["ignore"]) is None:
             if not self._is_labelled:  # any column could be the label of the user's loop
-                return Encoder()
+                return [Encoder(), *encoders]
             reserved = reserved._replace(targets=self._targets.numpy()[rows])
-        return Encoder.fit(self.graph, rows, reserved, **self._choices)
+        return [Encoder.fit(own, rows, reserved, **self._choices), *encoders]
 
     @property
-    def _usable_encoder(self) -> Encoder:
-        if not self._encoder.parts:
+    def _usable_encoders(self) -> list[Encoder]:
+        if not any(encoder.parts for encoder in self._encoders):
             raise InputError(
                 "The nodes have no features for `x`. List their columns in data.nodes.features"
                 f"{'' if self._is_labelled else ', or name the label in `task` to use all the others'}."
             )
-        return self._encoder
+        return self._encoders
 
     @cached_property
-    def _features(self) -> ops.Rows:
-        return self._usable_encoder.encode(self.graph)
+    def _features(self) -> list[ops.Rows]:
+        return [own.encode(nodes) for own, nodes in zip(self._usable_encoders, self.graph.types, strict=True)]
 
     @cached_property
     def _objective(self) -> Objective:
@@ -138,12 +144,12 @@ class LoadedBatch:
     def blocks(self) -> list[Block]:
         """One for each layer. In each, the destinations are the first of the sources."""
         first, *others = self.indices.blocks
-        return [first.compacted[1], *others]
+        return [first.led_by_destinations[1], *others]
 
     @property
     def input_nodes(self) -> Tensor:
         """The node number of each row of `x`."""
-        return self.indices.blocks[0].compacted[0]
+        return self.indices.blocks[0].led_by_destinations[0]
 
     @property
     def nodes(self) -> Tensor:
@@ -162,7 +168,15 @@ class LoadedBatch:
 
     @cached_property
     def x(self) -> Tensor:
-        return ops.dense_rows(ops.select(self._loader._features, self.input_nodes))
+        nodes, parts = self.input_nodes, self._loader._features
+        if len(parts) == 1:
+            return ops.dense_rows(ops.select(parts[0], nodes))
+        columns = []
+        for kind, part in zip(self._loader.graph.types, parts, strict=True):
+            is_own = (nodes >= kind.start) & (nodes < kind.span.stop)
+            rows = ops.dense_rows(ops.select(part, nodes[is_own] - kind.start))
+            columns.append(rows.new_zeros(len(nodes), rows.shape[1]).index_put_((is_own,), rows))
+        return torch.cat(columns, dim=1)
 
     @cached_property
     def y(self) -> Tensor:
@@ -171,7 +185,7 @@ class LoadedBatch:
 
     def to_dgl(self) -> list[Any]:
         """Return a DGL block for each layer, with node numbers under `dgl.NID`, `feat` and `label`."""
-        nodes, has_features = self.input_nodes, bool(self._loader._encoder.parts)
+        nodes, has_features = self.input_nodes, any(encoder.parts for encoder in self._loader._encoders)
         blocks = Inputs(
             self.x if has_features else nodes.new_empty(len(nodes), 0).float(), self.blocks
         ).to_dgl()

@@ -197,3 +197,29 @@ def test_imdb_beats_the_baseline_that_ignores_edges(public_graph):
         train(data, model={"type": kind, "hidden": 32}, train={"epochs": 12}) for kind in ("sage", "mlp")
     )
     assert sage.metrics["test"]["accuracy"] > mlp.metrics["test"]["accuracy"] + 0.02
+
+
+def test_a_loader_gives_each_type_its_own_columns_and_each_edge_its_relation(dgl):
+    graph = imported(shop())
+    loader = gm.Loader(graph, Neighbor(fanout=[2, 2]))
+    batch, items = next(iter(loader)), loader.graph.nodes_of("item")
+    is_item = batch.input_nodes >= items.start
+    assert batch.x.shape[1] == loader.num_features == 1 + 5
+    assert torch.equal(batch.x[:, 0], (~is_item).float()) and not batch.x[~is_item, 1:].any()
+    assert np.array_equal(
+        batch.x[is_item, 1:], items.matrix("features")[batch.input_nodes[is_item] - items.start]
+    )
+    assert batch.y.tolist() == [node % 3 for node in batch.ids.to_pylist()]
+    heard = {loader.graph.flows[flow].name for flow in batch.to_dgl()[-1].edata[dgl.ETYPE]}
+    assert heard == {"follows", "rev_buys", "rev_views"}
+
+
+def test_a_label_that_was_copied_to_the_edges_stops_the_job():
+    data = shop(users=300)
+    table = data["edges"][1]["table"]
+    data["edges"][1] |= {
+        "table": table.append_column("tier", [table["src"].to_numpy() % 3]),
+        "features": None,
+    }
+    with pytest.raises(gm.InputError, match="'tier' gives the label away"):
+        train(data, model={"type": "gat"})

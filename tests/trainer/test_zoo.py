@@ -13,6 +13,7 @@ import graphmill as gm
 from graphmill.samplers import Full, Neighbor
 from graphmill.samplers.whole import Enclosing
 from graphmill.trainer import inference
+from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.facts import Facts
 from graphmill.trainer.features import Encoder
 from graphmill.trainer.models import AnyArchitecture, Sides
@@ -227,15 +228,17 @@ CASES = {
 every_model = pytest.mark.parametrize("name", CASES)
 
 
+def edge_encoders(graph):
+    return Encoders(by_name={"edge": Encoder.fit(graph.edges, np.arange(graph.num_edges))})
+
+
 def built(name, graph):
     model = TypeAdapter(AnyArchitecture).validate_python({"layers": 3, "hidden": WIDTH} | CASES[name][0])
     torch.manual_seed(0)
     network = model.build(3, 2, Sides(edges=0 if name == "gin" else 2))
     for parameter in network.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
-    facts = Facts(
-        model.reads_degrees, Encoder.fit(graph.edges, np.arange(30)), None, model.reads_edge_features
-    )
+    facts = Facts(model.reads_degrees, edge_encoders(graph), None, model.reads_edge_features)
     return model, network.eval(), facts
 
 
@@ -260,7 +263,7 @@ def test_inference_matches_the_formula_in_any_order_of_nodes_and_edges(name, mon
     monkeypatch.setattr(inference, "_CHUNK_EDGES", 8)
     graph = small_graph(order := RNG.permutation(NODES), RNG.permutation(30))
     model, network, facts = built(name, graph)
-    scorer = Scorer(Site(graph, torch.tensor(graph.matrix("features")), None, None), model, facts)
+    scorer = Scorer(Site(graph, torch.tensor(graph.matrix("features")), None, None), model, facts, None)
     expected = CASES[name][1]({k: v.double() for k, v in network.state_dict().items()}, torch.tensor(X))
     for nodes in (np.arange(NODES, dtype=np.int32), np.array([2, 9], np.int32)):
         dense.assert_close(
@@ -288,7 +291,7 @@ def test_a_sampled_layer_is_unbiased(name):
 def test_a_sample_reaches_each_of_two_parallel_edges():
     edges = pa.table({"src": [0, 0], "dst": [1, 1], "features": vectors([[1], [2]])})
     graph = imported({"edges": edges}, directed=True, reverse=False)
-    facts = Facts(edges=Encoder.fit(graph.edges, np.arange(2)), edges_in_blocks=True)
+    facts = Facts(edges=edge_encoders(graph), edges_in_blocks=True)
     batches = (
         facts.add_to_batch(graph, Neighbor(fanout=[1]).sample(graph, graph.find([1]), key), key)
         for key in range(8)
