@@ -114,7 +114,9 @@ class Neighbor(ByWeight, Layered):
             raise InputError(
                 "sampler.pick is recent, which needs a time column (data.edges.time) and no sampler.weighted."
             )
-        return super().resolved(graph, seeds, layers)
+        is_narrow = layers > 1 and any(edges.is_timed for edges in graph.relations)  # seeds share no rows
+        chosen = self.with_defaults(fanout=[10] + [5] * (layers - 1)) if is_narrow else self
+        return super(Neighbor, chosen).resolved(graph, seeds, layers)
 
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
         if graph.times is None:

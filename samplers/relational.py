@@ -46,7 +46,8 @@ def relational_block(
         int(topology.type_starts[-1]),
         weights if topology.slots > 1 else None,
     )
-    return replace(block, flows=torch.from_numpy(of_edges), positions=positions, times=times)
+    degrees = None if times is None else torch.from_numpy(visible.sum(axis=1, dtype=np.float32))
+    return replace(block, flows=torch.from_numpy(of_edges), positions=positions, times=times, degrees=degrees)
 
 
 def pick_visible(topology: RelationalTopology, key: int, newest: bool) -> Picker:

@@ -26,6 +26,7 @@ class Blueprint(BaseModel):
     order: Order
     structure: list[str]  # see `Graph.structure`
     flows: int
+    is_timed: bool  # whether the rows to predict have times
     by_time: Neighbor | None = None  # what scoring samples with, where the neighbours depend on time
     encoder: Encoder | Encoders
     edge_encoder: Encoders | None = None
@@ -36,8 +37,9 @@ class Blueprint(BaseModel):
     def fit(cls, graph: Graph, task: Task, splits: Splits, model: Architecture, sampler: Sampler) -> Self:
         """Fit everything on the training rows alone."""
         objective = task.fit(graph, splits)
-        fitting = EncoderFitting(graph, task, splits.train, objective, model)
-        is_timed = task.times(graph) is not None or getattr(sampler, "pick", None) == "recent"
+        fitting = EncoderFitting(graph, task, splits, objective, model)
+        is_timed = task.times(graph) is not None
+        reads_time = model.reads_edges and (is_timed or getattr(sampler, "pick", None) == "recent")
         return cls(
             task=task,
             objective=objective,
@@ -45,7 +47,8 @@ class Blueprint(BaseModel):
             order=graph.order,
             structure=graph.structure,
             flows=len(graph.flows),
-            by_time=sampler if isinstance(sampler, Neighbor) and is_timed and model.reads_edges else None,
+            is_timed=is_timed,
+            by_time=sampler if isinstance(sampler, Neighbor) and reads_time else None,
             encoder=fitting.of_nodes(),
             edge_encoder=fitting.of_edges(),
             graph_encoder=fitting.of_graphs(),
@@ -100,12 +103,13 @@ class Blueprint(BaseModel):
     def build(self) -> Network:
         model, encoder = self.architecture, self.encoder
         edges, graphs = (each.width if each else 0 for each in (self.edge_encoder, self.graph_encoder))
-        sides = Sides(edges, graphs, edges * self.facts().edges_are_items, self.flows)
+        sides = Sides(edges, graphs, edges * self.facts().edges_are_items, self.flows, self.is_timed)
         types = list(encoder.by_name.values()) if isinstance(encoder, Encoders) else [encoder]
         width = model.row_width if isinstance(encoder, Encoders) else encoder.width
         network = self.task.network(model, width, self.objective, sides)
         if isinstance(encoder, Encoders):
             network.inputs = TypeInputs([0 if own.learned else own.width for own in types], width)
         if encoder.learned:
-            network.table = NodeTable(*encoder.learned, [i for i, own in enumerate(types) if own.learned])
+            places = [i for i, own in enumerate(types) if own.learned]
+            network.table = NodeTable(*encoder.learned, places, has_newcomers=self.is_timed)
         return network

@@ -8,7 +8,7 @@ from graphmill.storage.graph_tables import Edges, Nodes
 from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder, Reserved, require_known
 from graphmill.trainer.models import Architecture
-from graphmill.trainer.tasks import Objective, OnGraphs, OnNodes, Task
+from graphmill.trainer.tasks import Objective, OnGraphs, OnNodes, Splits, Task
 from graphmill.trainer.tasks.edges import OnEdges
 
 
@@ -16,17 +16,22 @@ class EncoderFitting:
     """Those are the task's training rows and, of other tables, what belongs to them or is no newer."""
 
     def __init__(
-        self, graph: Graph, task: Task, items: np.ndarray, objective: Objective, model: Architecture
+        self, graph: Graph, task: Task, splits: Splits, objective: Objective, model: Architecture
     ) -> None:
         tables: list[Columns] = [*graph.types, *graph.relations]
         require_known(
             [*tables, graph.graphs] if graph.manifest.graphs else tables, model.categories, model.ignore
         )
-        self._graph, self._task, self._items, self._model = graph, task, items, model
+        self._graph, self._task, self._items, self._model = graph, task, splits.train, model
         self._own = graph.types[0] if task.table(graph) is graph else task.table(graph)
         self._targets, times = objective.targets(task.table(graph)).numpy(), task.times(graph)
-        self._latest = np.inf if times is None else times[items].max()
-        self.nodes, self.notes = task.training_nodes(graph, items), list[str]()
+        self._latest = np.inf if times is None else times[splits.train].max()
+        # A row that learned from a later seed would carry the future to an earlier, held-out one.
+        held_out = np.concatenate(splits[1:])
+        self._may_learn = (
+            times is None or model.embedding or self._latest <= times[held_out].min(initial=np.inf)
+        )
+        self.nodes, self.notes = task.training_nodes(graph, splits.train), list[str]()
 
     def of_nodes(self) -> Encoder | Encoders:
         found = {nodes.name: self._of_type(nodes) for nodes in self._graph.types}
@@ -61,7 +66,7 @@ class EncoderFitting:
             rows = rows if len(rows) else nodes.rows_until(self._latest)
             encoder = self._fit(nodes, rows, nodes.start + rows)
             # A row for each node of a collection would say nothing about a graph that training never saw.
-            if encoder.parts or self._graph.manifest.graphs:
+            if encoder.parts or self._graph.manifest.graphs or not self._may_learn:
                 return encoder
         return Encoder(learned=(nodes.count, self._model.row_width))
 

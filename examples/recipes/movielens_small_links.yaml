@@ -5,5 +5,6 @@ data:
     - {type: movie, path: data/movielens_small/nodes_movie.parquet}
   edges:
     - {relation: rates, src_type: user, dst_type: movie, time: time, path: data/movielens_small/edges_user_rates_movie.parquet}
-task: {type: link_prediction, split: split_by_time}
-model: {type: sage, ignore: [features]}
+task: {type: link_prediction, split: split_by_time, scorer: mlp}
+train: {epochs: 4}
+model: {type: sage, hidden: 64, ignore: [features]}

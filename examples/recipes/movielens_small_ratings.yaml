@@ -6,4 +6,4 @@ data:
   edges:
     - {relation: rates, src_type: user, dst_type: movie, path: data/movielens_small/edges_user_rates_movie.parquet}
 task: {type: edge_regression, label: rating}
-model: {type: sage, ignore: [features]}
+model: {type: sage, hidden: 64, ignore: [features]}

@@ -132,3 +132,13 @@ def test_dgl_layers_take_a_node_at_several_times():
         train(data, task=task, model={"engine": engine, "dropout": 0}) for engine in ("native", "dgl")
     )
     assert theirs.metrics["test"]["rmse"] == pytest.approx(ours.metrics["test"]["rmse"], rel=1e-3)
+
+
+def test_rows_are_learned_only_where_they_cannot_carry_the_future_back():
+    data = shop(timed=True)
+    task = {"type": "edge_regression", "relation": "buys", "label": "amount"}
+    by_time, at_random = (
+        Problem.prepare(imported(data), job(data, task=task | {"split": split})).blueprint.encoder.learned
+        for split in ("time", [0.8, 0.1, 0.1])
+    )
+    assert by_time == (90, 128) and at_random is None

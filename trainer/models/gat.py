@@ -38,7 +38,7 @@ class _Attentive(Framed):
         return self.engine == "native"
 
     def layer(self, shape: Shape) -> Layer:
-        return self._attending(shape) if shape.flows == 1 else PerRelation(shape, self._attending)
+        return PerRelation(shape, self._attending) if shape.is_relational else self._attending(shape)
 
     @abstractmethod
     def _attending(self, shape: Shape) -> Layer: ...

@@ -23,7 +23,12 @@ class Shape(NamedTuple):
     residual: bool = False
     layer_norm: bool = False
     flows: int = 1  # the relations that it tells apart, each way counted
+    is_timed: bool = False  # whether its nodes are seen at different points of their history
     is_part: bool = False  # of a layer that adds up several, and activates the sum
+
+    @property
+    def is_relational(self) -> bool:
+        return self.flows > 1 or self.is_timed
 
 
 class Hop(nn.Module, ABC):

@@ -26,6 +26,7 @@ class Sides(NamedTuple):
     graphs: int = 0
     items: int = 0  # the features of an edge that is being predicted
     flows: int = 1
+    is_timed: bool = False
 
 
 NO_SIDES = Sides()

@@ -13,6 +13,7 @@ from graphmill.storage.graph import Graph
 from graphmill.storage.ids import IdIndex
 
 _SPREAD = 0.1
+_FAINT = 0.001  # so that a node which appears after the training rows keeps next to zeros, and not noise
 
 
 class NodeTable(nn.Module):
@@ -20,11 +21,15 @@ class NodeTable(nn.Module):
 
     keys: Tensor
 
-    def __init__(self, nodes: int, width: int, types: Sequence[int] = (0,)) -> None:
+    def __init__(
+        self, nodes: int, width: int, types: Sequence[int] = (0,), has_newcomers: bool = False
+    ) -> None:
         """`types` are the places, among the graph's, of the node types whose rows these are."""
         super().__init__()
         self._types = types
-        self.weight = nn.Parameter(torch.empty(nodes, width).normal_(std=_SPREAD))
+        self.weight = nn.Parameter(
+            torch.empty(nodes, width).normal_(std=_FAINT if has_newcomers else _SPREAD)
+        )
         self.register_buffer("keys", torch.zeros(nodes, dtype=torch.int64))
 
     def forward(self, nodes: Tensor) -> Tensor:

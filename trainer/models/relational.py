@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 
+import torch
 from torch import Tensor, nn
 
 from graphmill.samplers import Block
@@ -12,11 +13,16 @@ from graphmill.trainer.models.layer import Hop, LinearLayer, Shape, glorot
 
 
 class _Relational(LinearLayer):
-    """`x[v] @ own`, plus a message from each relation that has edges into v."""
+    """`x[v] @ own`, plus a message from each relation that has edges into v.
+
+    With times, a message also has `log(1 + edges so far) * per_count[relation]`: a mean hides how long a
+    history is, and for a node that has no features, that may be all there is to know.
+    """
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.own = glorot(shape.inputs, shape.outputs)
+        self.per_count = glorot(shape.flows, 1, shape.outputs) if shape.is_timed else None
 
     @abstractmethod
     def _messages(self, x: Tensor, by_flow: ByFlow) -> Iterable[Tensor]: ...
@@ -32,10 +38,12 @@ class _Relational(LinearLayer):
 
     def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
         out, by_flow = ops.linear(ops.take(x, block.selves), self.own), ByFlow.of(block, self.shape.flows)
-        for rows, messages in zip(
-            by_flow.destinations.split(by_flow.sizes), self._messages(x, by_flow), strict=True
-        ):
-            out = out.index_add_(0, rows, messages)
+        messages = list(self._messages(x, by_flow))
+        if self.per_count is not None and by_flow.groups.degrees is not None:
+            counts = by_flow.groups.degrees.log1p()[:, None].split(by_flow.sizes)
+            messages = list(map(torch.addcmul, messages, counts, self.per_count))
+        for rows, message in zip(by_flow.destinations.split(by_flow.sizes), messages, strict=True):
+            out = out.index_add_(0, rows, message)
         return out
 
 

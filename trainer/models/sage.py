@@ -43,7 +43,7 @@ class Sage(Framed):
         return self.engine == "native"
 
     def layer(self, shape: Shape) -> Hop:
-        if shape.flows == 1:
+        if not shape.is_relational:
             layer = self._aggregating(shape)
         else:
             layer = (
