@@ -1,8 +1,11 @@
 """Finding the columns that a job means among the names that a table has."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+
+from graphmill.common.errors import InputError
 
 ROW_NUMBERS = "Unnamed: 0", "__index_level_0__"  # what pandas calls them
 _USUAL = {
@@ -41,6 +44,11 @@ def key_names(keys: Sequence[str], names: Sequence[str]) -> dict[str, str]:
     usual = [[*spellings(each.split(), names).values()] for each in _USUAL.get(tuple(keys), [])]
     whole = [own for own in usual if len(own) == len(keys) and set(own).issuperset(found.values())]
     return dict(zip(keys, whole[0], strict=True)) if len(whole) == 1 else {}
+
+
+def require_distinct(table: str, names: Sequence[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{table} has two columns named {repeated[0]!r}. Rename one.")
 
 
 @lru_cache(2**15)

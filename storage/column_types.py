@@ -32,7 +32,7 @@ class Form:
 
     def read(self, texts: pa.Array) -> pa.Array | None:
         """Return None unless all have this form."""
-        for sample in (texts[:1], texts):
+        for sample in (texts[:1], texts):  # most forms fail on any value
             if pc.all(pc.match_substring_regex(sample, f"^(?:{self.pattern})$")).as_py() is False:
                 return None
         with suppress(pa.ArrowInvalid):
@@ -63,8 +63,7 @@ def _local_times(date: str, texts: pa.Array) -> pa.Array:
     return times
 
 
-def number_lists(texts: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Split text such as [1, 2] or 1;2. Raises ArrowInvalid, naming what is no number."""
+def _number_lists(kind: pa.DataType, texts: pa.Array) -> pa.Array:
     inner = pc.utf8_trim(texts, "[](){} \t\r\n")
     is_empty = pc.equal(inner, "")
     spaced = pc.replace_substring(pc.replace_substring(inner, ",", " "), ";", " ")
@@ -79,7 +78,7 @@ def _text_lists(texts: pa.Array) -> pa.Array:
 
 
 def _list_of(number: str) -> str:
-    """One kind of separator, so that [0,5; 1,5] is not four numbers. Two bare numbers may be anything."""
+    """One kind of separator, so that [0,5; 1,5] is not four numbers. Two bare integers may be anything."""
     more = [rf"(?:{separator}{number})" for separator in (r"\s*,\s*", r"\s*;\s*", r"\s+")]
     bracketed = rf"[\[({{]\s*(?:{number}(?:{'*|'.join(more)}*))?\s*[\])}}]"
     return rf"{bracketed}|{number}(?:{'{2,}|'.join(more)}{{2,}})"
@@ -96,8 +95,8 @@ _INTEGER, _WHOLE, _EXPONENT = r"-?(?:0|[1-9]\d*)", r"(?:0|[1-9]\d{0,14})", r"(?:
 _FLOAT = rf"[-+]?(?:(?:{_WHOLE}|{_INTEGER}\.\d*|\.\d+){_EXPONENT}|(?i:inf|infinity|nan))"
 _AMOUNT = r"[-+]?[$£€¥]?{}(?:[ \xa0]?€)?"
 _POINTS, _COMMAS = _grouped(",", "."), _grouped(".", ",")
-_ONE_POINT, _ONE_COMMA = (
-    _either(_AMOUNT.format(rf"(?:0|[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})?)"), "decimal", _POINTS, _COMMAS)
+_ONE_POINT, _ONE_COMMA = (  # as in 1.234 and 1,234
+    _either(_AMOUNT.format(rf"(?:{_WHOLE}|[1-9]\d{{0,2}}[{mark}]\d{{3}})"), "decimal", _POINTS, _COMMAS)
     for mark in ".,"
 )
 _NUMBERS = [
@@ -121,10 +120,11 @@ _LOCAL_TIMES = [
     Form(rf"\d\d? \w{{3,9}} \d{{4}}{_CLOCK}", partial(_local_times, "%d %b %Y")),
 ]
 _QUOTED = r"""(?:'[^'"\\]*'|"[^"\\]*")"""
+NUMBER_LIST = rf"{_list_of(_FLOAT)}|-?\d+\.\d+[,;\s]\s*-?\d+\.\d+"
 _TIMES_AND_LISTS = [
     *(Form(r"\d{4}[-/]\d\d[-/]\d\d.*", partial(_iso_times, zone)) for zone in (None, "UTC")),
-    Form(_list_of(_INTEGER), partial(number_lists, kind=pa.int64())),
-    Form(_list_of(_FLOAT), partial(number_lists, kind=pa.float64())),
+    Form(_list_of(_INTEGER), partial(_number_lists, pa.int64())),
+    Form(NUMBER_LIST, partial(_number_lists, pa.float64())),
     Form(rf"\[(?:{_QUOTED}(?:,?\s*{_QUOTED})*)?\]", _text_lists),
 ]
 

@@ -9,18 +9,18 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from graphmill.common.errors import InputError
-from graphmill.storage.column_names import ROW_NUMBERS, key_names
+from graphmill.storage.column_names import ROW_NUMBERS, key_names, require_distinct
 from graphmill.storage.column_types import MISSING
 from graphmill.storage.csv_text import CsvText, extent
 
-SPREAD = "..."  # ends the name of a vector that takes several columns
+_SPREAD = "..."  # ends the name of a vector that takes several columns
 _FEWEST_FEATURES = 8  # with no header, to be taken for one vector
 _is_number = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?").fullmatch
 
 
 class Header(NamedTuple):
     skip: int  # lines before the first row
-    names: list[str]
+    names: list[str]  # of each field in a row: a vector's name is repeated
 
 
 def find_header(name: str, text: CsvText, keys: Sequence[str], given: list[str] | None) -> Header:
@@ -30,7 +30,7 @@ def find_header(name: str, text: CsvText, keys: Sequence[str], given: list[str] 
         if key_names(keys, cells):
             if given:
                 raise InputError(f"{name} has a header in line {line}. Leave out its `columns`.")
-            return _header_in(line, cells)
+            return _header_in(name, line, cells)
         if extent(cells) == width:  # no title is this wide
             break
     if given:
@@ -39,26 +39,30 @@ def find_header(name: str, text: CsvText, keys: Sequence[str], given: list[str] 
         return Header(start, [])
     remark = [cell.strip() for cell in "".join(text.preamble[-1:]).lstrip("#% ").split(text.separator)]
     if len(remark) == width and key_names(keys, remark):
-        return Header(start, remark)
+        return _header_in(name, start, remark)
     columns = list(zip(*([*cells, *[""] * width][:width] for _, cells in rows), strict=True))
     if not _starts_with_data(columns, len(keys)):
-        return _header_in(*rows[0])
+        return _header_in(name, *rows[0])
     if len(keys) == 1 and _are_features_and_class(columns[1:]):
-        return Header(start, _spread(name, [*keys, f"features{SPREAD}", "label"], width))
+        return Header(start, _spread(name, [*keys, f"features{_SPREAD}", "label"], width))
     names = [f"column{place + 1}" for place in range(width)]
     for place, key in enumerate(keys[:width]):
         names[place] = names[place] if key in names else key
     return Header(start, names)
 
 
-def _header_in(line: int, cells: list[str]) -> Header:
+def _header_in(name: str, line: int, cells: list[str]) -> Header:
     names = [cell or f"column{place + 1}" for place, cell in enumerate(cells[: extent(cells)])]
+    require_distinct(name, names)
     return Header(line, [cells[0] or ROW_NUMBERS[0], *names[1:]])
 
 
 def _spread(name: str, given: list[str], width: int) -> list[str]:
+    require_distinct(name, given)
     spare = max(0, width - len(given))
-    names = [column for column in given for _ in range(1 + spare * column.endswith(SPREAD))]
+    names = [
+        column.removesuffix(_SPREAD) for column in given for _ in range(1 + spare * column.endswith(_SPREAD))
+    ]
     if len(names) != width:
         raise InputError(f"{name} has {width:,} columns, but its `columns` names {len(given):,}.")
     return names

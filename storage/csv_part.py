@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError, examples
 from graphmill.storage.column_names import key_names
-from graphmill.storage.csv_header import SPREAD, find_header
+from graphmill.storage.csv_header import find_header
 from graphmill.storage.csv_text import COMMENT, RULE, CsvText, Row, extent, is_rule
 from graphmill.storage.table_files import File
 from graphmill.storage.table_parts import MAX_ROW_BYTES, Part
@@ -27,13 +27,9 @@ class Csv(Part):
         self._skip, self._names = find_header(file.name, self._text, keys, given)
         self._keys = [self._names.index(name) for name in key_names(keys, self._names).values()]
         self._places: dict[str, list[int]] = {}
-        names = []
         for place, name in enumerate(self._names):
-            column = name.removesuffix(SPREAD) if name == f"features{SPREAD}" or given else name
-            if column == name or column not in self._places:
-                names.append(column)
-            self._places.setdefault(column, []).append(place)
-        super().__init__(file.name, pa.schema([(name, pa.string()) for name in names]))
+            self._places.setdefault(name, []).append(place)
+        super().__init__(file.name, pa.schema([(name, pa.string()) for name in self._places]))
         rows = [
             cells for line, cells in self._text.head if line > self._skip and len(cells) >= len(self._names)
         ]
@@ -41,6 +37,7 @@ class Csv(Part):
         self._ids_are_floats = "." in "".join(ids) and all(re.fullmatch(r"-?\d+(\.0)?", text) for text in ids)
 
     def batches(self, size: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        # Arrow reads many blocks ahead, so they are small, unless a wide table's columns make each dear.
         size = min(max(size, 2**16), 2**20 + 2**12 * len(self._names), MAX_ROW_BYTES // 2)
         outer_rows = _OuterRows(self.name)
         for cells in self._cells(size):
@@ -55,22 +52,26 @@ class Csv(Part):
     def _cells(self, size: int) -> Iterator[list[pa.Array]]:
         done = 0
         for batch in self._text.plain_batches(self._skip, len(self._names), size):
-            if batch is None or self._may_hold_filler(batch):
+            if batch is None:
                 yield from self._cells_row_by_row(done, size)
                 return
-            done += len(batch)
+            done += len(batch := self._without_filler(batch))
             yield batch.columns
 
-    def _may_hold_filler(self, batch: pa.RecordBatch) -> bool:
+    def _without_filler(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Only the rows whose id is suspect are looked at one by one."""
         place = self._keys[0] if self._keys else 0
         if _are_digits(ids := batch.column(place)):
-            return False
+            return batch
         filler = rf"^({COMMENT}|{RULE}|\s*{re.escape(self._names[place])}\s*$)"
-        return bool(pc.any(pc.match_substring_regex(ids, filler)).as_py())
+        is_data = ~np.asarray(pc.match_substring_regex(ids, filler))
+        rows = ([cell.strip() for cell in row.values()] for row in batch.filter(~is_data).to_pylist())
+        is_data[~is_data] = [self._is_data((0, cells)) for cells in rows]
+        return batch if is_data.all() else batch.filter(is_data)
 
     def _cells_row_by_row(self, done: int, size: int) -> Iterator[list[pa.Array]]:
         rows, held = [], 0
-        for _, cells in filter(self._is_data, islice(self._text.rows(self._skip), done, None)):
+        for _, cells in islice(filter(self._is_data, self._text.rows(self._skip)), done, None):
             rows.append(cells[: len(self._names)])
             if (held := held + 8 * len(cells) + sum(map(len, cells))) >= size:
                 yield _transposed(rows)
@@ -112,7 +113,7 @@ class _OuterRows:
         if len(ids):
             self._ids = {"first": self._ids.get("first", ids[0].as_py()), "last": ids[-1].as_py()}
             self._rows += len(ids)
-            self._texts += int(np.sum(np.asarray(pc.ascii_is_decimal(ids).fill_null(True)) == 0))
+            self._texts += pc.ascii_is_decimal(ids).false_count
 
     def check(self) -> None:
         for end, text in self._ids.items():

@@ -84,6 +84,7 @@ class CsvText:
                     quote_char=self._quote or False,
                     escape_char=self._escape or False,
                     newlines_in_values=True,
+                    invalid_row_handler=_skip_if_filler,
                 ),
                 pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ):
@@ -136,6 +137,11 @@ def _sniff(name: str, lines: list[str]) -> str:
         check_column_count(name, 1 + max(*counts.values(), *(len(line.split()) - 1 for line in lines)))
         found = attempt("null_padding = true") or attempt("null_padding = true, delim = ' '")
     return found[0][1] if found else ","
+
+
+def _skip_if_filler(row: pa.csv.InvalidRow) -> str:
+    is_short = row.actual_columns < row.expected_columns
+    return "skip" if is_short and re.fullmatch(r"[#%][^\r\n]*|\s*", row.text) else "error"
 
 
 def _first(lines: Iterable[str]) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """A user's table, in files or in memory, read as a stream of Arrow batches."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +11,7 @@ import xxhash
 
 from graphmill.common.errors import InputError, suggest
 from graphmill.storage.arrow_types import is_list, plain_batches, plain_type
-from graphmill.storage.column_names import ROW_NUMBERS, key_names, spellings
+from graphmill.storage.column_names import ROW_NUMBERS, key_names, require_distinct, spellings
 from graphmill.storage.column_types import ColumnType, survey
 from graphmill.storage.csv_part import Csv
 from graphmill.storage.ogb import Ogb, ogb_files
@@ -85,7 +84,7 @@ class Table:
         for field in map(self._stored.field, names):
             is_checked_later = field.name in features and is_list(field.type)  # which saves a pass
             if not (is_checked_later or field.name in done):
-                separator = "/" if field.name in first.hive else first.separator
+                separator = "/" if field.name in first.hive else first.separator  # folders spell numbers too
                 types[field.name] = ColumnType(f"{self.name}: column {field.name!r}", field.type, separator)
         survey(types, partial(self._stored_batches, _SURVEY_BYTES), self._source)
         self._types |= types
@@ -134,8 +133,7 @@ def fingerprint(source: Source) -> str:
 def _own_names(part: Part, keys: list[str], source: Source) -> dict[str, str]:
     """Map the names that the table shows to the part's own."""
     own = [*part.schema.names, *part.hive]
-    if repeated := [name for name, count in Counter(own).items() if count > 1]:
-        raise InputError(f"{part.name} has two columns named {repeated[0]!r}. Rename one.")
+    require_distinct(part.name, own)
     meant = spellings(source.named_columns, own) | key_names(keys, own)
     shown = {name: wanted for wanted, name in meant.items()}
     return {shown.get(name, name): name for name in own if name in shown or name not in ROW_NUMBERS}

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError, examples
 from graphmill.storage.arrow_types import check_width, is_list, is_number, is_text
-from graphmill.storage.column_types import number_lists
+from graphmill.storage.column_types import NUMBER_LIST
 from graphmill.storage.tables import Table
 
-_NUMBER_LIST = re.compile(r"\s*(\[[^\[\]'\"]*\]|[-+.\deE]+([,;\s]+[-+.\deE]+)+)\s*")
+_LIKE_A_LIST = re.compile(r"\s*(\[\s*[-+.\d][^\]]*\]|[-+.\deE]+([,;\s]+[-+.\deE]+)+)\s*")
 # 0,5 or 1.200,75 or 1,200 or 1 200 may be one number, so it must not pass for a vector.
 _LOCAL_NUMBER = re.compile(r"\s*[-+]?(\d[\d. ]*,\d+|\d{1,3}([, ]\d{3})+([.]\d+)?)\s*")
 
@@ -29,7 +29,9 @@ class FeatureCheck:
     def __call__(self, values: pa.Array) -> pa.Array:
         if self._is_vector is None:
             self._is_vector = _holds_vectors(values)
-        if self._is_vector:
+        if self._is_vector and is_text(values.type):  # or else the table would have made it a list
+            self._require_lists(values)
+        elif self._is_vector:
             values = self._vectors(values)
         if pa.types.is_fixed_size_list(values.type) and is_number(values.type.value_type):
             self._require_finite(values)
@@ -39,12 +41,13 @@ class FeatureCheck:
         self._rows_done += len(values)
         return values
 
+    def _require_lists(self, texts: pa.Array) -> None:
+        is_bad = pc.invert(pc.match_substring_regex(texts, f"^(?:{NUMBER_LIST})$")).fill_null(False)
+        problem = f"must hold lists of numbers, but has {examples(texts.filter(is_bad)[:1].to_pylist())}"
+        self._refuse(np.asarray(is_bad), problem, "Write a vector as [0.5, 2]")
+
     def _vectors(self, values: pa.Array) -> pa.FixedSizeListArray:
         self._refuse(np.asarray(values.is_null()), "has no vector", "Fill it in, with zeros if need be")
-        try:
-            values = number_lists(values, pa.float32()) if is_text(values.type) else values
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{self._place} must hold lists of numbers. {error}") from None
         widths = pc.list_value_length(values).to_numpy()
         width = self._width = self._width or int(widths[0])
         self._refuse(widths == 0, "has an empty vector", "Fill it in, with zeros if need be")
@@ -58,9 +61,8 @@ class FeatureCheck:
         if not finite.all():
             rows = np.flatnonzero(vectors.is_valid())
             is_bad = np.arange(len(vectors)) == rows[(place := int(finite.argmin())) // width]
-            self._refuse(
-                is_bad, f"holds {examples([numbers[place].as_py()])}", "Vectors must be finite float32"
-            )
+            problem = f"holds {examples([numbers[place].as_py()])}"
+            self._refuse(is_bad, problem, "Vectors must be finite float32")
 
     def _refuse(self, bad_rows: np.ndarray, problem: str, mend: str) -> None:
         if bad_rows.any():
@@ -72,7 +74,7 @@ class FeatureCheck:
 def _holds_vectors(values: pa.Array) -> bool:
     if is_text(values.type):
         first = values.drop_null()[:1].to_pylist()
-        return any(_NUMBER_LIST.fullmatch(text) and not _LOCAL_NUMBER.fullmatch(text) for text in first)
+        return any(_LIKE_A_LIST.fullmatch(text) and not _LOCAL_NUMBER.fullmatch(text) for text in first)
     return is_list(values.type) and is_number(values.type.value_type)
 
 

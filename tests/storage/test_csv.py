@@ -63,8 +63,9 @@ def test_sparks_backslash_before_a_quote():
 
 
 def test_no_row_is_lost_or_repeated_where_a_long_file_turns_untidy():
-    rows = read(f'# c\n\nsrc,dst\n\n{MANY},\n"a\nb",7\n{MANY}')
-    assert rows["src"] == [*MANY.replace(",", "\n").split()[::2], "a\nb", *map(str, range(1, 20_001))]
+    rows = read(f'# c\n\nsrc,dst\n\n,\n \n# c\n# 1,2\n{MANY},\n"a\nb",7\n{MANY}')
+    many = [str(i) for i in range(1, 20_001)]
+    assert rows["src"] == [*many, "a\nb", *many]
 
 
 def test_features_in_columns_of_their_own_become_one_vector():
@@ -91,6 +92,7 @@ def test_features_in_columns_of_their_own_become_one_vector():
         (["1/2/2024 1:00 PM", "1/31/2024"], [datetime(2024, 1, 2, 13), datetime(2024, 1, 31)]),
         (["[1, 2]", "[0.5 1. ]", ""], [[1, 2], [0.5, 1], None]),
         (["0,1,0", "1,1,0"], [[0, 1, 0], [1, 1, 0]]),
+        (["0.5 1.0", "2.0,-1.5"], [[0.5, 1], [2, -1.5]]),
         (["[3]", "[]", "[1, 2]"], [[3], [], [1, 2]]),
         (["['a', 'b c']", "[]"], [["a", "b c"], []]),
         (["[0,5; 1,5]"], ["[0,5; 1,5]"]),
@@ -101,9 +103,9 @@ def test_columns_get_their_natural_types(cells, expected):
     assert column(cells) == expected
 
 
-def test_a_form_must_fit_the_early_rows_as_well_as_the_late_ones():
-    cells = ["1.5", *["1"] * 700_000, "1,5"]
-    assert set(column(cells)) == {"1.5", "1", "1,5"}
+def test_a_form_must_fit_the_early_rows_as_well_as_the_late_ones(monkeypatch):
+    monkeypatch.setattr("graphmill.storage.tables._SURVEY_BYTES", 2**16)
+    assert set(column(["1.5", *["1"] * 20_000, "1,5"])) == {"1.5", "1", "1,5"}
 
 
 def test_a_setting_or_another_column_settles_a_doubt():
@@ -130,6 +132,7 @@ def test_a_setting_or_another_column_settles_a_doubt():
         ("src,dst\nnumber,number\n1,2\n2,3\n3,4\n", "first row has the id 'number'"),
         ("src,dst,a,a\n1,2,3,4\n", "two columns named 'a'"),
         ('src,dst,w\n1,2,"1,234"\n', "'w' holds '1,234'.*`decimal`"),
+        ("src;dst;w\n1;2;1,234\n1;2;2000\n", "'w' holds '1,234'.*`decimal`"),
         ("src;dst;w\n1;2;1.234\n", "'w' holds '1.234'.*`decimal`"),
         ("src,dst,t\n1,2,01/02/2024\n", "'t' holds '01/02/2024'.*`day_first`"),
         ("src,dst,w\n" + "1,2,3.5\n" * 4 + "1,2,about 4\n", "'w' holds numbers, but also 'about 4'"),

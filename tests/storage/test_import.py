@@ -165,7 +165,10 @@ def test_unknown_ends_are_refused_or_added_or_dropped():
         ({"id": [1, 2], "features": [[1.0, 2], [3, None]]}, "'features' holds None in row 2"),
         ({"id": [1, 2], "features": [[1.0, 2], [3]]}, "'features' does not have the 2 values .* row 2"),
         ({"id": [1, 2], "features": [[1.0, 2], None]}, "'features' has no vector in row 2"),
-        ({"id": [1, 2], "features": ["[1, 2]", "[1, x]"]}, "'features' must hold lists of numbers.*'x'"),
+        (
+            {"id": [1, 2], "features": ["[1, 2]", "[1, x]"]},
+            "'features' must hold lists of numbers.*1, x.*row 2",
+        ),
         ({"id": [1, 2], "features": [1.0, np.inf]}, "'features' is infinite in row 2"),
     ],
 )
