@@ -22,7 +22,7 @@ class Csv(Part):
     separator: str
 
     def __init__(self, file: File, keys: Sequence[str], given: list[str] | None) -> None:
-        self._text = CsvText(file)
+        self._text = CsvText(file, keys)
         self.separator = self._text.separator
         self._skip, self._names = find_header(file.name, self._text, keys, given)
         self._keys = [self._names.index(name) for name in key_names(keys, self._names).values()]

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, takewhile
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from graphmill.common.errors import InputError
+from graphmill.storage.column_names import key_names
 from graphmill.storage.table_files import File
 from graphmill.storage.table_parts import MAX_COLUMNS, MAX_ROW_BYTES, check_column_count, duckdb_on
 
@@ -31,12 +32,13 @@ Row = tuple[int, list[str]]  # the line that it ends on, and its cells
 
 
 class CsvText:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: File, keys: Sequence[str]) -> None:
         self._name, self._path = file.name, file.path
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
         self.preamble = list(takewhile(re.compile(rf"{COMMENT}|\s*$").match, self._lines(0)))
         lines = list(_first(self._lines(len(self.preamble))))
-        self.separator = _sniff(file.name, lines)
+        is_id_list = key_names(keys, lines[:1]) and not re.search("[\t;,|]", lines[0])
+        self.separator = "," if is_id_list else _sniff(file.name, lines)
         faults = []
         for quoting in (
             [_DOUBLED, _BACKSLASH, _NO_QUOTES] if self.separator == "\t" else [_DOUBLED, _BACKSLASH]

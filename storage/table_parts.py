@@ -3,14 +3,16 @@
 import glob
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from graphmill.common.errors import InputError
+from graphmill.storage.column_names import key_names
 from graphmill.storage.table_files import File
 
 MAX_COLUMNS = 20_000
@@ -23,7 +25,7 @@ class Part(ABC):
 
     def __init__(self, name: str, schema: pa.Schema) -> None:
         self.name, self.schema = name, schema
-        self.hive: dict[str, pa.Scalar] = {}  # columns that folders such as split=train stand for
+        self.constants: dict[str, pa.Scalar] = {}  # columns that it does not store, as for split=train/
         check_column_count(name, len(schema))
 
     @abstractmethod
@@ -95,6 +97,29 @@ class Json(Part):
                 maximum_object_size=MAX_ROW_BYTES,
                 **options,
             )
+
+
+class _Counted(Part):
+    def __init__(self, part: Part, column: str, values: range) -> None:
+        super().__init__(part.name, part.schema.insert(0, pa.field(column, pa.int64())))
+        self._part, self._column, self._values, self.constants = part, column, values, part.constants
+
+    def batches(self, size: int, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        stored, done = [name for name in columns if name != self._column], 0
+        for batch in self._part.batches(size, stored or self._part.schema.names[:1]):
+            rows = np.arange(done, done := done + len(batch))
+            yield batch.append_column(self._column, pa.array(self._values.start + rows * self._values.step))
+        if done != len(self._values):
+            raise InputError(f"{self.name} has lost pandas's index {self._column!r}. Save it as a column.")
+
+
+def with_pandas_index(part: Part, keys: Sequence[str]) -> Part:
+    """pandas saves an index of evenly spaced ids as a note, and not as a column."""
+    for index in (part.schema.pandas_metadata or {}).get("index_columns", []):
+        is_range = isinstance(index, dict) and isinstance(index["name"], str)
+        if is_range and key_names(keys, [index["name"]]) and not key_names(keys, part.schema.names):
+            return _Counted(part, index["name"], range(index["start"], index["stop"], index["step"]))
+    return part
 
 
 def _json_type(rows: Any, place: int) -> str:

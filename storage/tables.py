@@ -10,14 +10,14 @@ import pyarrow as pa
 import xxhash
 
 from graphmill.common.errors import InputError, suggest
-from graphmill.storage.arrow_types import is_list, plain_batches, plain_type
+from graphmill.storage.arrow_types import is_list, is_text, plain_batches, plain_type
 from graphmill.storage.column_names import ROW_NUMBERS, key_names, require_distinct, spellings
 from graphmill.storage.column_types import ColumnType, survey
 from graphmill.storage.csv_part import Csv
 from graphmill.storage.ogb import Ogb, ogb_files
 from graphmill.storage.sources import EdgeSource, GraphSource, NodeSource, Source
 from graphmill.storage.table_files import File, file_versions, local_files
-from graphmill.storage.table_parts import Arrow, InMemory, Json, Parquet, Part, reading
+from graphmill.storage.table_parts import Arrow, InMemory, Json, Parquet, Part, reading, with_pandas_index
 
 _SURVEY_BYTES = 2**23
 _DIGEST_ROWS = 2**16
@@ -40,7 +40,8 @@ class Table:
         self._source, self._keys = source, keys
         ends = list(dict.fromkeys(keys))[:2]
         parts = _open_parts(source, ends) if source.path else [InMemory(self.name, source.table)]
-        self._parts = {part: _own_names(part, ends, source) for part in parts if part.schema}
+        parts = [with_pandas_index(part, ends) for part in parts if part.schema]
+        self._parts = {part: _own_names(part, ends, source) for part in parts}
         if not self._parts:
             raise InputError(f"{self.name} is empty. It needs at least the names of its columns.")
         self.is_text = all(isinstance(part, Csv) for part in self._parts)
@@ -84,7 +85,8 @@ class Table:
         for field in map(self._stored.field, names):
             is_checked_later = field.name in features and is_list(field.type)  # which saves a pass
             if not (is_checked_later or field.name in done):
-                separator = "/" if field.name in first.hive else first.separator  # folders spell numbers too
+                is_folder = is_text(first.constants.get(field.name, pa.NA).type)
+                separator = "/" if is_folder else first.separator  # folders spell numbers too
                 types[field.name] = ColumnType(f"{self.name}: column {field.name!r}", field.type, separator)
         survey(types, partial(self._stored_batches, _SURVEY_BYTES), self._source)
         self._types |= types
@@ -93,11 +95,12 @@ class Table:
         schema = pa.schema(map(self._stored.field, names))
         for part, own_names in self._parts.items():
             own = [own_names[name] for name in names]
-            in_file = [name for name in own if name not in part.hive] or part.schema.names[:1]
+            in_file = [name for name in own if name not in part.constants] or part.schema.names[:1]
             with reading(part.name):
                 for batch in part.batches(size, in_file):
                     columns = [
-                        pa.repeat(part.hive[n], len(batch)) if n in part.hive else batch[n] for n in own
+                        pa.repeat(part.constants[n], len(batch)) if n in part.constants else batch[n]
+                        for n in own
                     ]
                     yield from plain_batches(pa.record_batch(columns, names), schema, size, self.name)
 
@@ -109,7 +112,9 @@ class Table:
                     f"Only one of {first.name} and {part.name} has the column {min(odd)!r}. "
                     "The files of a table must have the same columns: narrow the path with a glob."
                 )
-            types = {field.name: field.type for field in part.schema} | dict.fromkeys(part.hive, pa.string())
+            types = {name: value.type for name, value in part.constants.items()} | {
+                f.name: f.type for f in part.schema
+            }
             schemas.append(pa.schema({name: plain_type(types[own]) for name, own in own_names.items()}))
         with reading(self.name):
             return pa.unify_schemas(schemas, promote_options="permissive")
@@ -132,7 +137,7 @@ def fingerprint(source: Source) -> str:
 
 def _own_names(part: Part, keys: list[str], source: Source) -> dict[str, str]:
     """Map the names that the table shows to the part's own."""
-    own = [*part.schema.names, *part.hive]
+    own = [*part.schema.names, *part.constants]
     require_distinct(part.name, own)
     meant = spellings(source.named_columns, own) | key_names(keys, own)
     shown = {name: wanted for wanted, name in meant.items()}
@@ -152,7 +157,11 @@ def _open_parts(source: Source, keys: list[str]) -> list[Part]:
             column, equals, value = folder.partition("=")
             if equals and folder not in Path(source.path).parts and column not in part.schema.names:
                 is_null = value == "__HIVE_DEFAULT_PARTITION__"
-                part.hive[column] = pa.scalar(None if is_null else unquote(value), pa.string())
+                part.constants[column] = pa.scalar(None if is_null else unquote(value), pa.string())
+    json_parts = [part for part in parts if isinstance(part, Json)]
+    names = {name: None for part in json_parts for name in part.schema.names}
+    for part in json_parts:  # writers leave out nulls, so a part may never mention a column
+        part.constants |= {name: pa.scalar(None) for name in names if name not in part.schema.names}
     return parts
 
 

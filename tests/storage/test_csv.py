@@ -55,6 +55,7 @@ def test_what_looks_like_a_header_or_a_comment_may_be_data():
     assert read("ann,bo,3\ncy,di,4\n") == {"src": ["ann", "cy"], "dst": ["bo", "di"], "column3": [3, 4]}
     assert read("ann,bo\ncy,di\n", columns=["dst", "src"]) == {"dst": ["ann", "cy"], "src": ["bo", "di"]}
     assert read("src,dst\n#ai,#ml\nx,y # z\n") == {"src": ["#ai", "x"], "dst": ["#ml", "y # z"]}
+    assert read("Node ID\nAnn Lee\nBo Di\n", "node") == {"id": ["Ann Lee", "Bo Di"]}
     assert read("1,en\n2,id\n3,fr\n", "node")["column2"] == ["en", "id", "fr"]
 
 

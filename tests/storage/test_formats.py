@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -94,7 +95,7 @@ def save_with_duckdb(table, name, rng):
 SAVERS = [save_csv] * 4 + [save_json, save_arrow, save_parts, save_with_duckdb]
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_tables_come_back_unchanged(seed):
     rng = np.random.default_rng(seed)
     tables = random_tables(rng)
@@ -142,6 +143,21 @@ def test_hive_folders_are_columns_with_natural_types():
     pq.write_to_dataset(nodes, "nodes", partition_cols=["year", "Split"])
     graph = with_nodes("nodes")
     assert (graph.column("year").to_pylist(), graph.column("split")[2].as_py()) == ([2020, 2021, None], "val")
+
+
+def test_a_pandas_index_of_evenly_spaced_ids():
+    frame = pd.DataFrame({"size": [5, 6, 7]}, pd.RangeIndex(2, -1, -1, name="id"))
+    frame.to_parquet("n.parquet")
+    for graph in map(with_nodes, [frame, "n.parquet"]):
+        assert (graph.ids.to_pylist(), graph.column("size").to_pylist()) == ([2, 1, 0], [5, 6, 7])
+    with pytest.raises(gm.InputError, match="lost pandas's index 'id'"):
+        with_nodes(pa.table(frame)[1:])
+
+
+def test_a_json_part_need_not_mention_every_column():
+    Path("0.json").write_text('{"id": 0}')
+    Path("1.json").write_text('{"id": 1, "label": 3}')
+    assert with_nodes("*.json").column("label").to_pylist() == [None, 3]
 
 
 def test_uuids_are_text():

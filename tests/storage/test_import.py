@@ -30,6 +30,7 @@ def test_random_tables_give_the_edges_that_a_set_would(seed):
     graph = imported(
         {"nodes": pa.table({"id": ids}), "edges": edges},
         directed=directed,
+        reverse=False,
         memory=2**18,
         clusters=1 + seed % 5,
     )
@@ -117,7 +118,9 @@ def test_every_form_of_a_table_gives_the_same_graph(form):
 )
 def test_ids_match_as_meant_and_come_back_unchanged(ids, ends):
     nodes = pa.table({"id": ids})
-    graph = imported({"nodes": nodes, "edges": pa.table({"src": ends[:1], "dst": ends[1:]})}, directed=True)
+    graph = imported(
+        {"nodes": nodes, "edges": pa.table({"src": ends[:1], "dst": ends[1:]})}, directed=True, reverse=False
+    )
     assert graph.ids.equals(nodes["id"])
     assert (graph.offsets.tolist(), graph.neighbours.tolist()) == ([0, 0, 1], [0])
 
@@ -204,5 +207,4 @@ def test_public_graphs_import_to_their_published_counts(public_graph, name, node
 def test_a_number_with_commas_or_spaces_is_not_taken_for_a_vector(number):
     nodes = pa.table({"id": [0, 1], "features": [number] * 2})
     graph = gm.import_graph({"nodes": nodes, "edges": pa.table({"src": [0], "dst": [1]})}, "graph")
-    with pytest.raises(gm.InputError, match=f"such as '{number}'.*Use numbers such as 1200.5"):
-        _ = gm.Loader(graph, gm.samplers.Neighbor()).num_features
+    assert graph.column("features").to_pylist() == [number] * 2
