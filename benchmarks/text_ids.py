@@ -17,6 +17,8 @@ import pyarrow.parquet as pq
 from benchmarks.process import Measurement, run
 from benchmarks.synthetic import SCALES, TINY, Shape, dataset, preload_tables
 
+ROUNDS = 3  # the best counts, since the order of two runs matters more than their ids do
+
 
 def text_dataset(work: Path, shape: Shape) -> Path:
     """The same tables with other ids; made on first use."""
@@ -66,7 +68,9 @@ def main() -> None:
     work, shape = options.work.resolve(), SCALES[options.scale]
 
     time_import(text_dataset(work, TINY), work)  # compiles the kernels
-    integers, texts = (time_import(make(work, shape), work) for make in (dataset, text_dataset))
+    folders = dataset(work, shape), text_dataset(work, shape)
+    rounds = [[time_import(folder, work) for folder in folders] for _ in range(ROUNDS)]
+    integers, texts = (min(runs, key=lambda measured: measured.seconds) for runs in zip(*rounds, strict=True))
     for title, measured in {"Integer ids": integers, "Text ids": texts}.items():
         print(f"{title}: {measured.seconds:.1f} s, {measured.private_gb:.1f} GB")
     print(f"Ratio: {texts.seconds / integers.seconds:.2f}")
