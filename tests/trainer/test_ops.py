@@ -12,7 +12,7 @@ from graphmill.common.threads import limit_threads
 from graphmill.samplers import Block
 from graphmill.trainer import ops
 from graphmill.trainer.ops import cpu
-from graphmill.trainer.ops.cpu import perceptron
+from graphmill.trainer.ops.cpu import lanes
 from graphmill.trainer.team import Team
 
 DEGREES = {
@@ -140,7 +140,7 @@ def test_perceptron(rows, inputs, width, has_norm, dropout):
     def ours(x, weight, bias, scale=None, shift=None):
         torch.manual_seed(1)
         norm = SimpleNamespace(weight=scale, bias=shift) if has_norm else None
-        return ops.perceptron(x, weight.T, bias, norm, dropout)
+        return ops.perceptron(x, ops.Dense(weight.T, bias, norm, dropout))
 
     def formula(x, weight, bias, *affine):
         out = x @ weight.T + bias
@@ -200,13 +200,13 @@ def test_results_are_identical_for_any_thread_count():
     assert all(map(torch.equal, *results))
 
 
-@pytest.mark.skipif(not perceptron.IS_FAST, reason="torch does these products")
+@pytest.mark.skipif(not lanes.ARE_USED, reason="torch does these products")
 def test_a_perceptron_is_identical_on_any_team():
     leaves, results = [torch.randn(shape, requires_grad=True) for shape in [(3001, 64), (64, 64), (64,)]], []
     for threads in (1, 3):
         torch.manual_seed(1)
         with Team(threads=threads).on_own_threads():
-            out = ops.perceptron(*leaves, torch.nn.LayerNorm(64), 0.5)
+            out = ops.perceptron(leaves[0], ops.Dense(*leaves[1:], torch.nn.LayerNorm(64), 0.5))
             results.append([out, *torch.autograd.grad(out, leaves, out)])
     assert all(map(torch.equal, *results))
 

@@ -48,8 +48,8 @@ class GinLayer(LinearLayer):
     def from_inputs(self, x: Tensor, block: Block) -> Tensor:
         if self.shape.residual:
             return super().from_inputs(x, block)
-        inner = ops.perceptron(self._sum(x, block), self.weight, self.inner_bias)
-        return ops.perceptron(inner, self.second, self.bias, self.norm, self.shape.dropout * self.training)
+        outer = ops.Dense(self.second, self.bias, self.norm, self.shape.dropout * self.training)
+        return ops.perceptron(self._sum(x, block), ops.Dense(self.weight, self.inner_bias), outer)
 
     def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
         return self._update(ops.linear(self._sum(x, block), self.weight))

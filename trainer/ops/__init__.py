@@ -1,6 +1,6 @@
 """The differentiable operations that models are written in. Each picks its kernels by its input's device."""
 
-from graphmill.trainer.ops.dense import activate, linear, normalise_and_activate, perceptron
+from graphmill.trainer.ops.dense import Dense, activate, linear, normalise_and_activate, perceptron
 from graphmill.trainer.ops.edges import (
     at_destinations,
     at_sources,
@@ -13,6 +13,7 @@ from graphmill.trainer.ops.graph import aggregate, attend, take
 from graphmill.trainer.ops.rows import Rows, SparseRows, dense_rows, drop_out, project, select
 
 __all__ = [
+    "Dense",
     "Rows",
     "SparseRows",
     "activate",

@@ -1,6 +1,7 @@
 """Row-wise operations, written to touch memory once and never to fault in fresh pages."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,13 +18,28 @@ from graphmill.trainer.ops.products import product, weight_gradient
 _SMALL_PRODUCT = 2**24  # multiply-adds
 
 
+class Dense(NamedTuple):
+    """The layer `dropout(relu(norm(x @ weight + bias)))`."""
+
+    weight: Tensor
+    bias: Tensor | None  # `linear` has none, and so no activation
+    norm: nn.LayerNorm | None = None
+    dropout: float = 0.0
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        if self.bias is None:
+            return [self.weight]
+        return [self.weight, self.bias, *([self.norm.weight, self.norm.bias] if self.norm else [])]
+
+
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """Return `x @ weight`.
 
     A weight of shape [groups, inputs, outputs] maps each of the groups of x's columns on its own.
     """
     if kernels_for(x) is cpu and small.suits(weight):
-        return _Perceptron.apply(0.0, x, weight)
+        return _Perceptron.apply([Dense(weight, None)], x, weight)
     if weight.dim() == 2 and len(x) * weight.numel() < _SMALL_PRODUCT and kernels_for(x) is cpu:
         return x @ weight  # autograd in Python would cost more than it saves
     return _Linear.apply(x, (weight if weight.dim() == 3 else weight[None]).to(x.dtype))
@@ -41,38 +57,38 @@ def normalise_and_activate(x: Tensor, bias: Tensor, scale: Tensor, shift: Tensor
     return activate(functional.layer_norm(x.add_(bias), bias.shape, scale.to(x.dtype)), shift, dropout)
 
 
-def perceptron(
-    x: Tensor, weight: Tensor, bias: Tensor, norm: nn.LayerNorm | None = None, dropout: float = 0.0
-) -> Tensor:
-    """Return `dropout(relu(norm(x @ weight + bias)))`, in one pass if the weight is small."""
-    affine = () if norm is None else (norm.weight, norm.bias)
-    if kernels_for(x) is cpu and small.suits(weight):
-        return _Perceptron.apply(dropout, x, weight, bias, *affine)
-    if affine:
-        return normalise_and_activate(linear(x, weight), bias, *affine, dropout)
-    return activate(linear(x, weight), bias, dropout)
+def perceptron(x: Tensor, *layers: Dense) -> Tensor:
+    """Apply the layers in turn. With small weights, each is one pass, and all are one step of autograd."""
+    if kernels_for(x) is cpu and all(small.suits(layer.weight) for layer in layers):
+        return _Perceptron.apply(layers, x, *(tensor for layer in layers for tensor in layer.tensors))
+    for layer in layers:
+        weight, bias, *affine = layer.tensors
+        finish: Any = normalise_and_activate if affine else activate
+        x = finish(linear(x, weight), bias, *affine, layer.dropout)
+    return x
 
 
 class _Perceptron(Function):
     @staticmethod
-    def forward(ctx: Any, dropout: float, x: Tensor, weight: Tensor, *vectors: Tensor) -> Tensor:
-        operands = _contiguous_arrays(x, weight, *vectors)
-        shapes = [operand.shape for operand in operands]
-        if shapes[0][1:] != shapes[1][:1] or any(shape != shapes[1][1:] for shape in shapes[2:]):
-            raise ValueError(f"rows, a weight and its vectors cannot have the shapes {shapes}")
-        ctx.dropout, key = dropout, int(dropout_key(x, dropout)) if dropout else 0
-        values, *ctx.of_norm = small.forward(dropout, key, *operands)
-        out = torch.from_numpy(values)
-        ctx.save_for_backward(out if vectors else x[:0], x, weight, *vectors)  # its zeros are the mask
+    def forward(ctx: Any, layers: Sequence[Dense], x: Tensor, *tensors: Tensor) -> Tensor:
+        (rows,), ctx.passes = _contiguous_arrays(x), []
+        for layer in layers:
+            key = int(dropout_key(x, layer.dropout)) if layer.dropout else 0
+            ctx.passes.append(small.Pass(rows, _contiguous_arrays(*layer.tensors), layer.dropout, key))
+            rows = ctx.passes[-1].out
+        out = torch.from_numpy(rows)
+        ctx.save_for_backward(x, *tensors, None if layers[-1].bias is None else out)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        incoming, out, *operands = _contiguous_arrays(grad, *ctx.saved_tensors)
-        to_x = ctx.needs_input_grad[1]
-        x_grad, *others = small.backward(incoming, (out, *ctx.of_norm), ctx.dropout, to_x, *operands)
-        return None, torch.from_numpy(x_grad) if to_x else None, *map(torch.from_numpy, others)
+        _ = ctx.saved_tensors  # so that autograd objects if one has changed since
+        grads, to_x = _contiguous_arrays(grad), ctx.needs_input_grad[1]
+        for done in reversed(ctx.passes):
+            grads[:1] = done.backward(grads[0], to_x or done is not ctx.passes[0])
+        x_grad, *others = map(torch.from_numpy, grads)
+        return None, x_grad if to_x else None, *others
 
 
 def _contiguous_arrays(*tensors: Tensor) -> list[np.ndarray]:

@@ -1,10 +1,12 @@
 """Layer norm, bias, ReLU and dropout. The mask is a hash, and is never stored."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from graphmill.common.jit import kernel
+from graphmill.common.jit import inline, kernel
 from graphmill.common.keys import draw, draw32
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
 from graphmill.trainer.ops.cpu.openmp import in_slices
@@ -13,18 +15,21 @@ _EPSILON = 1e-5  # as in torch's layer norm
 
 
 def activate(x: Tensor, bias: Tensor, dropout: float, key: Tensor) -> None:
-    in_slices(activate_rows, len(x), x.numel(), *arrays(x, bias), dropout, int(key))
+    in_slices(_activate, len(x), x.numel(), *arrays(x, bias), dropout, int(key))
 
 
 def activate_backward(grad: Tensor, out: Tensor, dropout: float) -> tuple[Tensor, Tensor]:
     x_grad = empty(grad, *grad.shape)
-    bias_grads = in_slices(
-        activate_rows_backward, len(grad), grad.numel(), *arrays(grad, out, x_grad), dropout
-    )
+    bias_grads = in_slices(_activate_backward, len(grad), grad.numel(), *arrays(grad, out, x_grad), dropout)
     return x_grad, torch.from_numpy(sum(bias_grads))
 
 
 @kernel
+def _activate(*arguments: Any) -> None:
+    activate_rows(*arguments)
+
+
+@inline
 def activate_rows(start: int, stop: int, x: np.ndarray, bias: np.ndarray, dropout: float, key: int) -> None:
     threshold, scale = np.uint32(dropout * 2.0**32), np.float32(1 / (1 - dropout))
     for row in range(start, stop):
@@ -36,32 +41,45 @@ def activate_rows(start: int, stop: int, x: np.ndarray, bias: np.ndarray, dropou
 
 
 @kernel
-def activate_rows_backward(
+def _activate_backward(
     start: int, stop: int, grad: np.ndarray, out: np.ndarray, x_grad: np.ndarray, dropout: float
 ) -> np.ndarray:
-    scale, bias_grad = np.float32(1 / (1 - dropout)), np.zeros(grad.shape[1], np.float32)
-    for row in range(start, stop):
+    bias_grad = np.zeros(grad.shape[1], np.float32)
+    activate_rows_backward(grad[start:stop], out[start:stop], x_grad[start:stop], dropout, bias_grad)
+    return bias_grad
+
+
+@inline
+def activate_rows_backward(
+    grad: np.ndarray, out: np.ndarray, x_grad: np.ndarray, dropout: float, bias_grad: np.ndarray
+) -> None:
+    scale = np.float32(1 / (1 - dropout))
+    for row in range(len(grad)):
         for j in range(len(bias_grad)):
             value = grad[row, j] * (scale if out[row, j] > 0 else np.float32(0))
             x_grad[row, j] = value
             bias_grad[j] += value
-    return bias_grad
 
 
 def normalise(x: Tensor, bias: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
     """Turn x into `x + bias` with standardised rows. Return that times `scale`, and each row's factor."""
     out, factors = empty(x, *x.shape), x.new_empty(len(x))
-    in_slices(normalise_rows, len(x), x.numel(), *arrays(x, bias, scale, out, factors))
+    in_slices(_normalise, len(x), x.numel(), *arrays(x, bias, scale, out, factors))
     return out, factors
 
 
 def normalise_backward(grad: Tensor, standard: Tensor, scale: Tensor, factors: Tensor) -> Tensor:
     """Turn `grad` into x's gradient. Return those of the bias and the scale."""
     operands = arrays(grad, standard, scale, factors)
-    return torch.from_numpy(sum(in_slices(normalise_rows_backward, len(grad), grad.numel(), *operands)))
+    return torch.from_numpy(sum(in_slices(_normalise_backward, len(grad), grad.numel(), *operands)))
 
 
 @kernel
+def _normalise(*arguments: Any) -> None:
+    normalise_rows(*arguments)
+
+
+@inline
 def normalise_rows(
     start: int,
     stop: int,
@@ -87,11 +105,20 @@ def normalise_rows(
 
 
 @kernel
-def normalise_rows_backward(
+def _normalise_backward(
     start: int, stop: int, grad: np.ndarray, standard: np.ndarray, scale: np.ndarray, factors: np.ndarray
 ) -> np.ndarray:
-    share, totals = np.float32(1 / len(scale)), np.zeros((2, len(scale)), np.float32)
-    for row in range(start, stop):
+    totals = np.zeros((2, len(scale)), np.float32)
+    normalise_rows_backward(grad[start:stop], standard[start:stop], scale, factors[start:stop], totals)
+    return totals
+
+
+@inline
+def normalise_rows_backward(
+    grad: np.ndarray, standard: np.ndarray, scale: np.ndarray, factors: np.ndarray, totals: np.ndarray
+) -> None:
+    share = np.float32(1 / len(scale))
+    for row in range(len(grad)):
         mean = along = np.float32(0)
         for j in range(len(scale)):
             mean += grad[row, j] * scale[j]
@@ -102,4 +129,3 @@ def normalise_rows_backward(
         for j in range(len(scale)):
             grad[row, j] = value = (grad[row, j] * scale[j] - mean - standard[row, j] * along) * factor
             totals[0, j] += value
-    return totals

@@ -1,14 +1,15 @@
 """Gather and aggregate in one pass, straight from the feature store or a layer's output."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
 from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.samplers import Block
-from graphmill.trainer.ops.cpu import lanes
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
-from graphmill.trainer.ops.cpu.lanes import sum_narrow_rows
-from graphmill.trainer.ops.cpu.openmp import in_slices
+from graphmill.trainer.ops.cpu.lanes import ARE_USED, LANES, sum_rows
+from graphmill.trainer.ops.cpu.openmp import in_slices, on_team, own_range, team_size
 from graphmill.trainer.ops.cpu.vectors import (
     EDGES_AHEAD,
     LONGEST_SUM,
@@ -18,6 +19,9 @@ from graphmill.trainer.ops.cpu.vectors import (
     four,
     prefetch_ahead,
 )
+
+# In values touched. Long work waits on memory, and its threads take slices as they come free.
+_SHARED_WORK, _LONG_WORK = 2**17, 2**21
 
 
 def aggregate(x: Tensor, block: Block, weights: Tensor | None) -> Tensor:
@@ -38,9 +42,25 @@ def _sum_edges(x: Tensor, offsets: Tensor, sources: Tensor, weights: Tensor | No
     rows, width = len(offsets) - 1, x.shape[1]
     out = empty(x, rows, width)
     weights = x.new_empty(0) if weights is None else weights.contiguous()
-    operands, is_narrow = arrays(x, offsets, sources, weights, out), lanes.ARE_FAST and width <= lanes.LANES
-    in_slices(_sum, rows, (len(sources) + rows) * width, *operands, is_narrow)
+    work, operands = (len(sources) + rows) * width, arrays(x, offsets, sources, weights, out)
+    if ARE_USED and width <= LANES and work < _LONG_WORK:
+        _sum_on_team(team_size() if work >= _SHARED_WORK else 1, *operands)
+    else:
+        in_slices(_sum, rows, work, *operands)
     return out
+
+
+@kernel
+def _sum_on_team(threads: int, *arguments: Any) -> None:
+    on_team(threads, _sum_own_rows, arguments)
+
+
+@inline
+def _sum_own_rows(
+    x: np.ndarray, offsets: np.ndarray, sources: np.ndarray, weights: np.ndarray, out: np.ndarray
+) -> None:
+    start, stop = own_range(len(out))
+    sum_rows(x, offsets[start:], sources, weights, out[start:stop])
 
 
 @kernel
@@ -52,16 +72,12 @@ def _sum(
     sources: np.ndarray,
     weights: np.ndarray,
     out: np.ndarray,
-    is_narrow: bool,
 ) -> None:
     """With no weights, take the mean."""
     run = np.empty(x.shape[1], np.float32)
     for row in range(start, stop):
         first, end = offsets[row], offsets[row + 1]
         share = np.float32(1) / np.float32(max(end - first, 1))
-        if is_narrow and end - first <= LONGEST_SUM:
-            sum_narrow_rows(out, row, x, sources, weights, share, first, end)
-            continue
         clear(out[row])
         for run_start in range(first, end, LONGEST_SUM):
             total = out[row] if run_start == first else run

@@ -14,11 +14,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from graphmill.common.jit import inline
-from graphmill.trainer.ops.cpu.vectors import prefetch_ahead
+from graphmill.trainer.ops.cpu import openmp
+from graphmill.trainer.ops.cpu.vectors import LONGEST_SUM, prefetch_ahead
 
 LANES = 64
-# With fewer or shorter registers these are still right, but slow.
-ARE_FAST = torch.backends.cpu.get_cpu_capability() == "AVX512"
+# With fewer or shorter registers these would be slow, and their callers need torch's OpenMP.
+ARE_USED = torch.backends.cpu.get_cpu_capability() == "AVX512" and openmp.IS_LOADED
 
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ALIGNMENT = cgutils.int32_t(4)
@@ -46,22 +47,20 @@ def multiply(x: np.ndarray, weight: np.ndarray, out: np.ndarray, adds: bool) -> 
 
 
 @inline
-def sum_narrow_rows(
-    out: np.ndarray,
-    row: int,
-    x: np.ndarray,
-    sources: np.ndarray,
-    weights: np.ndarray,
-    share: np.float32,
-    start: int,
-    stop: int,
+def sum_rows(
+    x: np.ndarray, offsets: np.ndarray, sources: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """Set `out[row]` to the sum of `x[sources[start:stop]]`, each times its weight or else `share`."""
-    total = _zeros()
-    for edge in range(start, stop):
-        prefetch_ahead(x, sources, edge)
-        total = _plus_scaled(total, weights[edge] if len(weights) else share, _load(x, sources[edge], 0))
-    _store(out, row, 0, total)
+    """Sum each destination's sources, of at most `LANES` columns. With no weights, take the mean."""
+    for row in range(len(out)):
+        first, end, total = offsets[row], offsets[row + 1], _zeros()
+        share = np.float32(1) / np.float32(1 if len(weights) else max(end - first, 1))
+        while first < end:
+            run, stop = _zeros(), min(first + LONGEST_SUM, end)
+            for edge in range(first, stop):
+                prefetch_ahead(x, sources, edge)
+                run = _plus_scaled(run, weights[edge] if len(weights) else share, _load(x, sources[edge], 0))
+            total, first = _plus_scaled(total, np.float32(1), run), stop
+        _store(out, row, 0, total)
 
 
 class _Lanes(numba.types.Type):

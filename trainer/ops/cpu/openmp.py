@@ -52,34 +52,26 @@ in_slices = partial(threads.in_slices, run=_on_openmp)
 
 @intrinsic
 def on_team(typing_context: Any, size: Any, function: Any, arguments: Any) -> Any:
-    """Within a kernel, call another on each of `size` threads.
+    """Within a kernel, call an `inline` function on each of `size` threads.
 
     `in_slices` enters Python on every thread, which costs more than it saves on work of 100 microseconds.
+    With a kernel as the function, a fresh and a cached caller would get copies that round differently.
     """
     called = function.dispatcher.get_compile_result(function.get_call_type(typing_context, arguments, {}))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer, word, void = cgutils.voidptr_t, cgutils.int32_t, ir.VoidType()
-        shared = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [values[2], word(0)]))
-        task = ir.Function(
-            builder.module, ir.FunctionType(void, [pointer]), builder.module.get_unique_name("task")
-        )
+        shared, module = cgutils.alloca_once_value(builder, values[2]), builder.module
+        task = ir.Function(module, ir.FunctionType(void, [pointer]), module.get_unique_name("task"))
         task.linkage, inner = "internal", ir.IRBuilder(task.append_basic_block())
-        given = inner.bitcast(task.args[0], shared.type)
-        unpacked = cgutils.unpack_tuple(inner, inner.load(cgutils.gep_inbounds(inner, given, 0, 0)))
-        status, _ = context.call_internal_no_propagate(inner, called.fndesc, called.signature, unpacked)
-        with inner.if_then(status.is_error):
-            inner.store(word(1), cgutils.gep_inbounds(inner, given, 0, 1))
+        unpacked = cgutils.unpack_tuple(inner, inner.load(inner.bitcast(task.args[0], shared.type)))
+        context.call_internal_no_propagate(inner, called.fndesc, called.signature, unpacked)
+        context.add_linking_libs([called.library])
         inner.ret_void()
 
-        context.add_linking_libs([called.library])
         shape = ir.FunctionType(void, [task.type, pointer, word, word])
-        parallel = cgutils.get_or_insert_function(builder.module, shape, "GOMP_parallel")
+        parallel = cgutils.get_or_insert_function(module, shape, "GOMP_parallel")
         builder.call(parallel, [task, builder.bitcast(shared, pointer), values[0], word(0)])
-        with builder.if_then(
-            cgutils.is_true(builder, builder.load(cgutils.gep_inbounds(builder, shared, 0, 1)))
-        ):
-            context.call_conv.return_user_exc(builder, MemoryError)  # a kernel has no other way to fail
 
     return numba.void(numba.int32, function, arguments), generate
 

@@ -3,12 +3,13 @@
 The rows stay in the first cache from one stage to the next, and Python makes one call for all the stages.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from graphmill.common.jit import kernel
-from graphmill.trainer.ops.cpu import lanes, openmp
+from graphmill.common.jit import inline, kernel
 from graphmill.trainer.ops.cpu.activation import (
     activate_rows,
     activate_rows_backward,
@@ -16,71 +17,55 @@ from graphmill.trainer.ops.cpu.activation import (
     normalise_rows_backward,
 )
 from graphmill.trainer.ops.cpu.buffers import matrix
-from graphmill.trainer.ops.cpu.lanes import multiply
-from graphmill.trainer.ops.cpu.openmp import on_team, own_range
+from graphmill.trainer.ops.cpu.lanes import ARE_USED, multiply
+from graphmill.trainer.ops.cpu.openmp import on_team, own_range, team_size
 from graphmill.trainer.ops.cpu.vectors import add_scaled, clear
-
-IS_FAST = lanes.ARE_FAST and openmp.IS_LOADED
 
 _LARGEST_WEIGHT = 2**14  # values
 _TILE = 48  # rows
 _WORK_PER_PART = 2**21  # multiply-adds, at most
 _MOST_PARTS = 64
 _ABSENT = np.empty(0, np.float32)
-
-Arrays = tuple[np.ndarray, ...]
+_NO_NORM = np.empty((0, 0), np.float32), _ABSENT
 
 
 def suits(weight: Tensor) -> bool:
     return (
-        IS_FAST and weight.dim() == 2 and weight.numel() <= _LARGEST_WEIGHT and weight.dtype == torch.float32
+        ARE_USED and weight.dim() == 2 and weight.numel() <= _LARGEST_WEIGHT and weight.dtype == torch.float32
     )
 
 
-def forward(dropout: float, key: int, x: np.ndarray, weight: np.ndarray, *vectors: np.ndarray) -> Arrays:
-    """`vectors` are none, for the product alone; a bias; or a bias, and a norm's scale and shift.
+class Pass:
+    """Rows through one layer, and what the way back needs.
 
-    Return the result, and the norm's standardised rows and factors.
+    `weights` are a matrix, for the product alone; or that and a bias; or those and a norm's scale and shift.
     """
-    rows, width, normalised = len(x), weight.shape[1], len(x) * (len(vectors) > 1)
-    results = matrix(rows, width), matrix(normalised, width), np.empty(normalised, np.float32)
-    _forward_on_team(_divided(x, weight)[0], x, weight, *_padded(vectors), *results, dropout, key)
-    return results
 
+    def __init__(self, x: np.ndarray, weights: list[np.ndarray], dropout: float, key: int) -> None:
+        (inputs, width), self._count = weights[0].shape, len(weights)
+        if x.shape[1:] != (inputs,) or any(vector.shape != (width,) for vector in weights[1:]):
+            raise ValueError(f"rows of the shape {x.shape} do not fit {[part.shape for part in weights]}")
+        # Gradients are summed in parts that do not depend on the threads, and so neither do the results.
+        self._parts = min(2 ** (len(x) * inputs * width // _WORK_PER_PART).bit_length(), _MOST_PARTS)
+        self._threads = team_size() if self._parts > 1 else 1
+        self.out = matrix(len(x), width)
+        of_norm = (matrix(len(x), width), np.empty(len(x), np.float32)) if len(weights) > 2 else _NO_NORM
+        self._operands = x, *[*weights, _ABSENT, _ABSENT, _ABSENT][:4], self.out, *of_norm, dropout
+        _forward_on_team(self._threads, *self._operands, key)
 
-def backward(
-    grad: np.ndarray,
-    results: Arrays,
-    dropout: float,
-    to_x: bool,
-    x: np.ndarray,
-    weight: np.ndarray,
-    *vectors: np.ndarray,
-) -> Arrays:
-    """Return the gradients of x, if `to_x` is set, of the weight, and of the vectors."""
-    (threads, parts), (inputs, outputs) = _divided(x, weight), weight.shape
-    x_grad, totals = matrix(len(x) * to_x, inputs), np.empty((parts, inputs + 3, outputs), np.float32)
-    _backward_on_team(threads, grad, x, weight, *_padded(vectors)[:2], *results, dropout, x_grad, totals)
-    total = totals.sum(axis=0)
-    return x_grad, total[:inputs], *total[inputs : inputs + len(vectors)]
-
-
-def _padded(vectors: Arrays) -> Arrays:
-    return (*vectors, _ABSENT, _ABSENT, _ABSENT)[:3]
-
-
-def _divided(x: np.ndarray, weight: np.ndarray) -> tuple[int, int]:
-    """Return the threads to use, and the parts to sum in, which do not depend on the threads."""
-    parts = min(2 ** (len(x) * weight.size // _WORK_PER_PART).bit_length(), _MOST_PARTS)
-    return openmp.team_size() if parts > 1 else 1, parts
+    def backward(self, grad: np.ndarray, to_x: bool) -> list[np.ndarray]:
+        """Return the gradients of x, with no rows unless `to_x` is set, and of the weights."""
+        x_grad = matrix(len(grad) * to_x, len(self._operands[1]))
+        total = _backward_on_team(self._threads, self._parts, *self._operands, grad, x_grad)
+        return [x_grad, total[:-3], total[-3], total[-2], total[-1]][: 1 + self._count]
 
 
 @kernel
-def _forward_on_team(threads: int, *arguments: object) -> None:
+def _forward_on_team(threads: int, *arguments: Any) -> None:
     on_team(threads, _forward, arguments)
 
 
-@kernel
+@inline
 def _forward(
     x: np.ndarray,
     weight: np.ndarray,
@@ -104,40 +89,47 @@ def _forward(
 
 
 @kernel
-def _backward_on_team(threads: int, *arguments: object) -> None:
-    on_team(threads, _backward, arguments)
+def _backward_on_team(threads: int, parts: int, *arguments: Any) -> np.ndarray:
+    """Return the gradients of the weight's rows, and then of the bias, the scale and the shift."""
+    weight = arguments[1]
+    totals = np.empty((parts, len(weight) + 3, weight.shape[1]), np.float32)
+    tiles = np.empty((parts, _TILE, weight.shape[1]), np.float32)
+    on_team(threads, _backward, (*arguments, weight.T.copy(), tiles, totals))
+    for part in range(1, parts):
+        for row in range(totals.shape[1]):
+            add_scaled(totals[0, row], np.float32(1), totals[part, row])
+    return totals[0]
 
 
-@kernel
+@inline
 def _backward(
-    grad: np.ndarray,
     x: np.ndarray,
     weight: np.ndarray,
     bias: np.ndarray,
     scale: np.ndarray,
+    shift: np.ndarray,
     out: np.ndarray,
     standard: np.ndarray,
     factors: np.ndarray,
     dropout: float,
+    grad: np.ndarray,
     x_grad: np.ndarray,
+    transposed: np.ndarray,
+    tiles: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """A part's total holds the gradients of the weight's rows, and then of the bias, scale and shift."""
-    transposed, scratch, one = weight.T.copy(), np.empty((_TILE, weight.shape[1]), np.float32), np.float32(1)
     for part in range(*own_range(len(totals))):
         total, stop = totals[part], len(x) * (part + 1) // len(totals)
-        clear(total.reshape(-1))
+        for row in range(len(total)):
+            clear(total[row])
         for first in range(len(x) * part // len(totals), stop, _TILE):
             end = min(first + _TILE, stop)
-            rows, inner = end - first, grad[first:end]
+            inner = tiles[part, : end - first] if len(bias) else grad[first:end]
             if len(bias):
-                added = activate_rows_backward(0, rows, inner, out[first:end], scratch, dropout)
-                add_scaled(total[-1 if len(scale) else -3], one, added)
-                inner = scratch[:rows]
+                added = total[-1 if len(scale) else -3]
+                activate_rows_backward(grad[first:end], out[first:end], inner, dropout, added)
             if len(scale):
-                both = normalise_rows_backward(0, rows, inner, standard[first:end], scale, factors[first:end])
-                add_scaled(total[-3], one, both[0])
-                add_scaled(total[-2], one, both[1])
+                normalise_rows_backward(inner, standard[first:end], scale, factors[first:end], total[-3:])
             multiply(x[first:end].T, inner, total, True)
             if len(x_grad):
                 multiply(inner, transposed, x_grad[first:end], False)
