@@ -27,6 +27,7 @@ import graphmill as gm
 from benchmarks import namespaces
 from benchmarks.synthetic import TINY, dataset
 from benchmarks.testbed import BUCKET, Host, RayCluster, S3Server
+from graphmill.deploy.manifests import RAY_SETTINGS
 from graphmill.deploy.workspace import Workspace
 from graphmill.trainer.checkpoint import read_checkpoint
 
@@ -201,7 +202,7 @@ def main() -> None:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             del os.environ[name]
         os.environ.update(s3.environment)
-        with RayCluster(s3.environment | QUICK_HEALTH_CHECKS, head) as cluster:
+        with RayCluster(s3.environment | RAY_SETTINGS | QUICK_HEALTH_CHECKS, head) as cluster:
             trial = Trial(args, write_job(args, Path(folder), cluster.address), s3, cluster, hosts)
             try:
                 trial.run_all()

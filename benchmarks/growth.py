@@ -59,10 +59,11 @@ def main() -> None:
         )
         # Short epochs, since accuracy is read only at their ends.
         split = [min(0.5, 10 * workload.BATCH_SIZE / shape.nodes), min(0.2, 2000 / shape.nodes), 0]
-        job = workload.job("sage", split, epochs=12) | {"graph": str(graph.path)}
+        job = workload.job("sage", split, epochs=60) | {"graph": str(graph.path)}
+        job["train"]["patience"] = 3  # so that the old accuracy is one that training had settled at
         cold = gm.train(job, workspace=folder)
         gm.append(graph.path, **write_change(data, shape, Path(folder)))
-        job["train"]["epochs"] = 4
+        job["train"]["epochs"] = 6
         warm = gm.train(job | {"release": {"warm_start": True}}, workspace=folder)
     goal = 0.99 * max(epoch["val"]["accuracy"] for epoch in cold.epochs)  # within the gate's tolerance
     print(f"Steps to an accuracy of {goal:.3f}: {steps_to(goal, cold)} cold, {steps_to(goal, warm)} warm")

@@ -18,6 +18,9 @@ _CPUS, _GB_FOR_EACH_CPU = 8, 4  # for a worker, unless the job or the command sa
 _HEAD_CPUS = 4
 _MAX_NAME = 36  # KubeRay adds to it, and allows 47 for a job
 
+# A machine that falls silent as workers are placed on it stalls all placement for this long. Default: 120 s.
+RAY_SETTINGS = {"RAY_grpc_client_keepalive_timeout_ms": "20000"}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -113,7 +116,7 @@ def launcher(plan: Plan, region: str, machine: str | None) -> str:
             "max_workers": plan.workers[1],
         },
     }
-    variables = {"GRAPHMILL_WORKSPACE": plan.workspace, "AWS_REGION": region}
+    variables = {"GRAPHMILL_WORKSPACE": plan.workspace, "AWS_REGION": region} | RAY_SETTINGS
     options = [f"--env {shlex.quote(f'{name}={value}')}" for name, value in variables.items()]
     settings = {
         "cluster_name": plan.name,
@@ -132,6 +135,7 @@ def launcher(plan: Plan, region: str, machine: str | None) -> str:
 def slurm(plan: Plan) -> str:
     """Return a script for `sbatch`. Local paths must be on a disk that every node mounts."""
     gpus = f"#SBATCH --gpus-per-node={plan.gpus}\n" if plan.gpus else ""
+    settings = " ".join(f"{name}={value}" for name, value in RAY_SETTINGS.items())
     return f"""\
 #!/bin/bash
 #SBATCH --job-name={plan.name}
@@ -141,7 +145,7 @@ def slurm(plan: Plan) -> str:
 #SBATCH --mem={plan.memory}G
 {gpus}set -euo pipefail
 
-export GRAPHMILL_WORKSPACE={shlex.quote(str(plan.workspace))}
+export GRAPHMILL_WORKSPACE={shlex.quote(str(plan.workspace))} {settings}
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN="$(python -c 'import secrets; print(secrets.token_hex(32))')"
 job="$(mktemp --suffix .yaml)"
 {_decoding(plan.job_text())} > "$job"
@@ -183,13 +187,14 @@ def _pod(
     env: list[Any] | None = None,
 ) -> dict[str, Any]:
     workspace = str(plan.workspace).replace("$", "$$")  # Kubernetes would expand $(NAME)
+    variables = {"GRAPHMILL_WORKSPACE": workspace} | RAY_SETTINGS
     container = {
         "name": "graphmill",
         "image": plan.image,
         "resources": {
             "limits": {"cpu": cpus, "memory": f"{memory}Gi"} | ({"nvidia.com/gpu": gpus} if gpus else {})
         },
-        "env": [{"name": "GRAPHMILL_WORKSPACE", "value": workspace}, *(env or ())],
+        "env": [*({"name": name, "value": value} for name, value in variables.items()), *(env or ())],
         "envFrom": [{"secretRef": {"name": "graphmill-s3", "optional": True}}],
     }
     return {"spec": {"containers": [container | (more or {})]}}
