@@ -13,7 +13,8 @@ from typer import Argument, Option
 import graphmill as gm
 from graphmill.common.errors import GraphmillError, InputError
 from graphmill.common.signals import exit_on_signals
-from graphmill.options import AsJson, JobFile, Overrides, WorkspacePath, show
+from graphmill.init_cli import init
+from graphmill.options import AsJson, JobFile, Overrides, WorkspacePath, listed, show
 from graphmill.service_cli import service
 
 app = typer.Typer(
@@ -24,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(service)
+app.command()(init)
 
 ModelName = Annotated[str, Argument(help="A bundle's folder, NAME (its promoted version) or NAME@VERSION.")]
 GraphToScore = Annotated[
@@ -41,12 +43,25 @@ Address = Annotated[str | None, Option(help="A Ray cluster to work on: its head'
 @app.command("import")
 def import_(
     out: Annotated[str, Option(help="The graph's folder. If it holds a graph, this is its next version.")],
-    job: Annotated[Path | None, Argument(help="A job file, in place of the table options.")] = None,
-    nodes: Annotated[str | None, Option(help="Parquet or CSV: a file, folder or glob.")] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[JOB] [SETTING]...",
+            help="A job file or an OGB folder, in place of --edges, and settings such as data.edges.time=t.",
+        ),
+    ] = None,
+    nodes: Annotated[str | None, Option(help="Parquet, CSV, Arrow or JSON: a file, folder or glob.")] = None,
     edges: Annotated[str | None, Option(help="Likewise.")] = None,
     graphs: Annotated[str | None, Option(help="Likewise, for a collection of small graphs.")] = None,
+    id_: Annotated[str | None, Option("--id", help="The nodes' column of ids.")] = None,
+    src: Annotated[str | None, Option(help="The column of ids that edges leave.")] = None,
+    dst: Annotated[str | None, Option(help="The column of ids that edges reach.")] = None,
     features: Annotated[str | None, Option(help="The nodes' feature columns, with commas between.")] = None,
-    directed: Annotated[bool, Option("--directed", help="Pass messages from src to dst only.")] = False,
+    node_columns: Annotated[
+        str | None, Option(help="For a file with no header, such as id,features...,label.")
+    ] = None,
+    edge_columns: Annotated[str | None, Option(help="Likewise, such as src,dst,weight.")] = None,
+    directed: Annotated[bool, Option("--directed", help="An edge differs from one the other way.")] = False,
     unknown_nodes: Annotated[
         str | None, Option(help="For an edge's unknown end: refuse, add or drop.")
     ] = None,
@@ -57,28 +72,33 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Import node and edge tables as a graph."""
-    if bool(job) == bool(edges) or (job and nodes) or (features and not nodes):
-        raise InputError("Give either a job file, or --edges with --nodes and --features as needed.")
-    data: dict[str, Any] = {}
-    if job:
-        from graphmill.deploy.job import load_data
+    from graphmill.common.files import locate
+    from graphmill.deploy.job_file import load_data
+    from graphmill.storage.completion import completed
 
-        data = dict(load_data(job))
-    node_table = nodes and {
-        "path": nodes,
-        "features": features and [name.strip() for name in features.split(",")],
-    }
-    given = {
-        "nodes": node_table,
-        "edges": edges,
-        "graphs": graphs,
+    overrides = [word for word in words or [] if word.startswith("data.") and "=" in word]
+    origins = [word for word in words or [] if word not in overrides]
+    if len(origins) + bool(edges) != 1:
+        raise InputError("Give one of a job file, an OGB folder and --edges, and settings as data.KEY=VALUE.")
+    if origins and (origins[0].startswith("s3://") or Path(origins[0]).is_dir()):
+        edges = origins.pop()
+    paths = {"nodes.path": nodes, "edges.path": edges, "graphs.path": graphs}
+    settings = {
+        **{key: path and str(locate(path)) for key, path in paths.items()},
+        "nodes.id": id_,
+        "nodes.features": listed(features),
+        "nodes.columns": listed(node_columns),
+        "edges.src": src,
+        "edges.dst": dst,
+        "edges.columns": listed(edge_columns),
         "directed": directed,
         "unknown_nodes": unknown_nodes,
         "clusters": clusters,
         "memory": memory,
     }
-    data |= {key: value for key, value in given.items() if value}
-    show(gm.import_graph(data, out, address=address).info(), as_json)
+    given = {f"data.{key}": value for key, value in settings.items() if value}
+    data = load_data(Path(origins[0]) if origins else None, given, overrides)
+    show(gm.import_graph(completed(data), out, address=address).info(), as_json)
 
 
 @app.command()
@@ -135,6 +155,7 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         nodes: Annotated[str | None, Option(help="Only these ids, with commas between.")] = None,
         pairs: Annotated[str | None, Option(help="A table of src and dst, for a model of edges.")] = None,
         top_k: Annotated[int | None, Option(help="New links for each node. Default: 10.")] = None,
+        node_type: Annotated[str | None, Option(help="The type to embed. Default: the task's.")] = None,
         memory: InferenceMemory = None,
         allow_code: AllowCode = False,
         workers: Annotated[int | None, Option(min=1, help="Default: 1, or all that a cluster has.")] = None,
@@ -147,10 +168,9 @@ def _add_scoring_command(kind: str, summary: str) -> None:
         ids = nodes and [name.strip() for name in nodes.split(",")]
         size = None if memory is None else int(memory * 2**30)
         options: dict[str, Any] = {"memory": size, "workspace": workspace, "allow_code": allow_code}
+        options |= {"nodes": ids, "pairs": pairs, "top_k": top_k, "node_type": node_type}
         show(
-            gm.score(
-                kind, model, out, graph, nodes=ids, pairs=pairs, top_k=top_k, resources=resources, **options
-            ),
+            gm.score(kind, model, out, graph, resources=resources, **options),
             as_json,
         )
 

@@ -30,6 +30,7 @@ def test_random_tables_give_the_edges_that_a_set_would(seed):
     graph = imported(
         {"nodes": pa.table({"id": ids}), "edges": edges},
         directed=directed,
+        reverse=False,
         memory=2**18,
         clusters=1 + seed % 5,
     )
@@ -117,7 +118,9 @@ def test_every_form_of_a_table_gives_the_same_graph(form):
 )
 def test_ids_match_as_meant_and_come_back_unchanged(ids, ends):
     nodes = pa.table({"id": ids})
-    graph = imported({"nodes": nodes, "edges": pa.table({"src": ends[:1], "dst": ends[1:]})}, directed=True)
+    graph = imported(
+        {"nodes": nodes, "edges": pa.table({"src": ends[:1], "dst": ends[1:]})}, directed=True, reverse=False
+    )
     assert graph.ids.equals(nodes["id"])
     assert (graph.offsets.tolist(), graph.neighbours.tolist()) == ([0, 0, 1], [0])
 
@@ -157,7 +160,7 @@ def test_unknown_ends_are_refused_or_added_or_dropped():
         ({"id": [1, None, 3]}, "'id' is empty in row 2"),
         ({"id": [1, 2.5, 3]}, "2.5 in row 2"),
         ({"id": [1, 2, 2.0**53]}, "row 3, which is not an exact integer"),
-        ({"Id": [1, 2, 3]}, "no column 'id'. Did you mean 'Id'"),
+        ({"ids": [1, 2, 3]}, "no column 'id'. Did you mean 'ids'"),
         ({"id": pa.array([], pa.int64())}, "no rows"),
         ({"id": [1, 2], "_node": [1, 2]}, "'_node', a name that graphs use"),
         ({"id": [1, 2], "features": [[1.0, 2], [3, np.nan]]}, "'features' holds nan in row 2"),
