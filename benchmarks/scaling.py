@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from unittest.mock import patch
 
 import psutil
 
@@ -25,7 +26,8 @@ def step(ours: Graphmill, setting: tuple[int, str]) -> Measurement:
 @cache
 def _on_one_cluster(ours: Graphmill) -> dict[tuple[int, str], Measurement]:
     found: dict[tuple[int, str], Measurement] = {}
-    with RayCluster({}) as cluster:
+    # Watching memory closely takes 4 % of a core, which one worker leaves idle and two do not.
+    with RayCluster({}) as cluster, patch("benchmarks.process.POLL_SECONDS", 2):
         for core in psutil.Process().cpu_affinity()[:2]:
             cluster.add_node(Host(prefix=("taskset", "--cpu-list", str(core))))
         for workers, placement in SETTINGS:

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import shutil
 import sys
 import threading
@@ -40,11 +41,13 @@ class _NoSetUpConfig(BackendConfig):
 
 class _Trainer(DataParallelTrainer):
     def _create_default_callbacks(self) -> list[Any]:
-        """Leave out the cleaner: on a cluster with no dashboard it would outlive a killed driver for ever.
+        """Leave out what would start a process or a thread for nothing.
 
+        On a cluster with no dashboard, the cleaner would also outlive a killed driver for ever.
         Ray frees the workers' reservation when this process ends.
         """
-        return [each for each in super()._create_default_callbacks() if "Cleaner" not in type(each).__name__]
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if not re.search("Cleaner|Datasets|Metrics", type(each).__name__)]
 
 
 class Driver:
