@@ -22,21 +22,23 @@ class Board:
         self._unsaved.append((time.time(), epoch))
 
     def save(self) -> None:
-        if records := [_record(*entry) for entry in self._unsaved.copy()]:
-            append_bytes(self._file, b"".join(records))
-            for _ in records:
-                self._unsaved.popleft()
+        """tensorboardX's own writer would need boto3 for S3, and a thread and a pipe for each run."""
+        from tensorboardX.proto import event_pb2  # slow to import, and only a run needs it
+        from tensorboardX.record_writer import masked_crc32c
+
+        entries, parts = self._unsaved.copy(), []
+        for moment, epoch in entries:
+            event = event_pb2.Event(wall_time=moment, step=epoch["epoch"], summary=_summary(epoch))
+            parts += [struct.pack("<Q", event.ByteSize()), event.SerializeToString()]
+        if parts:
+            append_bytes(
+                self._file, b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+            )
+        for _ in entries:
+            self._unsaved.popleft()
 
 
-def _record(moment: float, epoch: Epoch) -> bytes:
-    """tensorboardX's own writer would need boto3 for S3, and a thread and a pipe for each run."""
-    from tensorboardX.proto import event_pb2
-    from tensorboardX.record_writer import masked_crc32c
-
+def _summary(epoch: Epoch) -> dict[str, Any]:
     scalars = {"train/loss": epoch["loss"], "train/seconds": epoch["train_seconds"]}
     scalars |= {f"val/{name}": score for name, score in epoch["val"].items()}
-    summary = {"value": [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]}
-    event = event_pb2.Event(wall_time=moment, step=epoch["epoch"], summary=summary).SerializeToString()
-    return b"".join(
-        part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(event)), event)
-    )
+    return {"value": [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]}
