@@ -74,7 +74,6 @@ def import_(
     """Import node and edge tables as a graph."""
     from graphmill.common.files import locate
     from graphmill.deploy.job_file import load_data
-    from graphmill.storage.completion import completed
 
     overrides = [word for word in words or [] if word.startswith("data.") and "=" in word]
     origins = [word for word in words or [] if word not in overrides]
@@ -98,7 +97,7 @@ def import_(
     }
     given = {f"data.{key}": value for key, value in settings.items() if value}
     data = load_data(Path(origins[0]) if origins else None, given, overrides)
-    show(gm.import_graph(completed(data), out, address=address).info(), as_json)
+    show(gm.import_graph(data, out, address=address).info(), as_json)
 
 
 @app.command()

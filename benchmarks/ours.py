@@ -46,13 +46,13 @@ class Graphmill:
         for shape in (TINY, self.shape):  # the first compiles the kernels
             change = write_change(dataset(self.work, shape), shape, self.folder)
             tables = ["--nodes", change["nodes"], "--edges", change["edges"]]
-            whole, _ = self._command("append", self._graph(shape), *tables)
+            whole, _ = self.command("append", self._graph(shape), *tables)
         return whole
 
     def sampling(self, sampler: str, work: str) -> Measurement:
         settings = json.dumps(workload.sampler(sampler, self.shape.nodes))
         script = ["benchmarks.sample_batches", self._graph(self.shape), settings]
-        whole, seconds = self._run(sys.executable, "-m", *script, work)
+        whole, seconds = self.run(sys.executable, "-m", *script, work)
         return replace(whole, seconds=seconds)
 
     def step(self, model: str) -> Measurement:
@@ -91,7 +91,7 @@ class Graphmill:
         path.write_text(
             yaml.safe_dump(job if "data" in job else job | {"graph": str(self._graph(self.shape))})
         )
-        return self._command("train", path, *overrides, env=env)
+        return self.command("train", path, *overrides, env=env)
 
     def inference(self) -> Measurement:
         """The whole process, from start-up to the written Parquet file."""
@@ -110,7 +110,7 @@ class Graphmill:
         graph = self.folder / f"graph-{data.name}"
         tables = ["--nodes", data / "nodes.parquet", "--edges", data / "edges.parquet"]
         options = ["--clusters", 8] if shape == TINY else []  # too small to be clustered otherwise
-        whole, _ = self._command("import", *tables, "--out", graph, *options)
+        whole, _ = self.command("import", *tables, "--out", graph, *options)
         self.graphs[shape], self.imports[shape] = graph, whole
         return whole
 
@@ -124,12 +124,12 @@ class Graphmill:
     def _predict(self, shape: Shape) -> Measurement:
         graph = self._graph(shape)
         out = self.folder / f"predictions-{graph.name}.parquet"
-        return self._command("predict", self.bundles["sage"], "--graph", graph, "--out", out)[0]
+        return self.command("predict", self.bundles["sage"], "--graph", graph, "--out", out)[0]
 
-    def _command(self, *arguments: object, env: dict[str, str] | None = None) -> tuple[Measurement, Any]:
-        return self._run(Path(sys.executable).with_name("graphmill"), *arguments, "--json", env=env)
+    def command(self, *arguments: object, env: dict[str, str] | None = None) -> tuple[Measurement, Any]:
+        return self.run(Path(sys.executable).with_name("graphmill"), *arguments, "--json", env=env)
 
-    def _run(self, *command: object, env: dict[str, str] | None = None) -> tuple[Measurement, Any]:
+    def run(self, *command: object, env: dict[str, str] | None = None) -> tuple[Measurement, Any]:
         own = {
             "GRAPHMILL_CACHE": str(self.cache),
             "GRAPHMILL_WORKSPACE": str(self.folder / "workspace"),

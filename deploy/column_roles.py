@@ -6,10 +6,9 @@ import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError, examples, suggest
 from graphmill.common.section import as_input_error
-from graphmill.storage.ids import is_text
+from graphmill.storage.arrow_types import is_number, is_text
 from graphmill.storage.sources import Source
 from graphmill.storage.tables import Table
-from graphmill.storage.vectors import is_number
 
 _SAMPLE_BYTES = 2**25
 _LABEL_NAMES = "label", "labels", "target", "class"

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from graphmill.common.dgl_import import import_dgl
 from graphmill.common.errors import InputError
+from graphmill.storage.arrow_types import is_list, is_number
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.storage.importer import import_graph
 from graphmill.storage.node_order import ends
 from graphmill.storage.split_column import SPLITS, split_numbers
 from graphmill.storage.topology import pair_keys
-from graphmill.storage.vectors import is_list, is_number
 
 _NAMES = {"feat": "features", "x": "features", "edge_attr": "features", "y": "label", "labels": "label"}
 

@@ -51,7 +51,8 @@ class EdgeImport:
         self.pending = spill(regroup(self._keyed_batches(), self._piece), self._writer.root)
 
     def write(self, order: NodeOrder) -> Relation:
-        directed = self._data.directed or self.types[0] != self.types[1]
+        is_declared = self._data.directed if self._source.directed is None else self._source.directed
+        directed = is_declared or self.types[0] != self.types[1]
         either_way = not directed and not len(self._attributes)  # both spellings must collapse
         numbers = [order.numbers[name] for name in self.types]
 
@@ -72,7 +73,7 @@ class EdgeImport:
             **self._source.model_dump(include={"src", "dst", "weight", "time", "src_type", "dst_type"}),
             name=self._source.relation,
             directed=directed,
-            reverse=self._data.reverse or not self._data.directed,
+            reverse=self._data.reverse or not is_declared,
             count=count,
             collapsed=self._seen - self._dropped - count,
             dropped=self._dropped,

@@ -13,6 +13,7 @@ from graphmill.common.files import Place, locate, remove_folder, sync
 from graphmill.common.memory import memory_limit
 from graphmill.common.section import as_input_error
 from graphmill.storage.collection import import_collection
+from graphmill.storage.completion import completed
 from graphmill.storage.edge_import import EdgeImport
 from graphmill.storage.graph import Graph
 from graphmill.storage.manifest import Manifest
@@ -38,7 +39,7 @@ def import_graph(data: Data | dict[str, Any], out: str | Path) -> Graph:
 
 def import_tables(data: Data, root: Place, mapper: Mapper = on_threads) -> Graph:
     """Make the tables the next version of the graph at `root`. Nothing is visible until all is stored."""
-    source = source_digest(data)
+    source, data = source_digest(data), completed(data)
     folder = root / "data" / secrets.token_hex(8)
     piece = min(data.memory, memory_limit() // _BUDGETS_IN_LIMIT) // _PIECES_IN_BUDGET
     with all_or_nothing(folder):

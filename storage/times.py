@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError, examples
-from graphmill.storage.ids import is_text
-from graphmill.storage.vectors import is_number
+from graphmill.storage.arrow_types import is_number, is_text
 
 ALWAYS, NOW = -np.inf, np.inf  # the time of what has none, and of a seed that sees everything
 

@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike
 
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import inline, kernel, prefetch
+from graphmill.storage.arrow_types import is_number
 from graphmill.storage.graph_tables import Edges
 from graphmill.storage.times import ALWAYS
-from graphmill.storage.vectors import is_number
 from graphmill.storage.working_copy import derived, map_arrays, new_arrays
 
 _AHEAD = 16

@@ -53,8 +53,8 @@ class Loader:
             chosen: object = TypeAdapter(AnyTask).validate_python(task or {})
         if not isinstance(chosen, OnNodes):
             raise InputError("A Loader's seeds are nodes. Use a task with node labels, or train with a job.")
-        self._task = chosen
-        self.graph = graph = chosen.focus(graph)
+        self._task = chosen.spelled_as(graph)
+        self.graph = graph = self._task.focus(graph)
         self._is_labelled = task is not None or self._task.label in graph.node_type.columns
         if split not in Splits._fields:
             raise InputError(f"There is no split {split!r}. {suggest(split, Splits._fields)}")

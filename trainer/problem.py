@@ -30,6 +30,7 @@ class Problem:
     @classmethod
     def prepare(cls, graph: Graph, recipe: Recipe) -> "Problem":
         recipe.task.check(recipe.model, recipe.sampler)
+        recipe = recipe.model_copy(update={"task": recipe.task.spelled_as(graph)})
         graph = recipe.task.focus(graph)
         splits = recipe.task.splits(graph)
         recipe = _suited_to_task(recipe, graph, splits.train)

@@ -61,6 +61,12 @@ def test_a_type_with_no_table_has_the_nodes_that_edges_name():
     assert messages(graph) == expected(data)
 
 
+def test_a_table_may_have_a_direction_of_its_own():
+    data = shop()
+    own = data | {"edges": [data["edges"][0] | {"directed": True}, *data["edges"][1:]]}
+    assert messages(imported(own)) == expected(data, directed=True)
+
+
 def spoiled(column, values, **roles):
     data = shop(timed=True)
     table = data["edges"][1]["table"]

@@ -81,3 +81,18 @@ def test_vectors_on_a_wild_scale_still_train(scale):
     assert (
         train(with_column(tables, "features", scaled), train={"epochs": 30}).metrics["test"]["accuracy"] > 0.9
     )
+
+
+def test_a_label_is_found_as_the_file_spells_it():
+    tables = communities(60)
+    tables["nodes"] = tables["nodes"].rename_columns({"label": "Label", "split": "SPLIT"})
+    task = {"type": "node_classification", "label": "Label", "split": "SPLIT"}
+    assert (
+        train(tables, task=task, train={"epochs": 1}).metrics
+        == train(communities(60), train={"epochs": 1}).metrics
+    )
+
+
+def test_classes_that_differ_only_as_typing_does_are_refused():
+    with pytest.raises(gm.InputError, match="'THEORY', 'theory', which may be one class"):
+        train(with_column(communities(60), "label", ["theory", "THEORY", "rules"] * 20))

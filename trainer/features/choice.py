@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError, suggest
+from graphmill.storage.arrow_types import is_list, is_number, is_text
 from graphmill.storage.columns import Columns
-from graphmill.storage.ids import is_text
-from graphmill.storage.vectors import is_list, is_number
 from graphmill.trainer.features import numbers, tokens
 from graphmill.trainer.features.encoding import Encoding, as_text, share_matching
 from graphmill.trainer.features.numbers import Boolean, Number, Timestamp, Vector

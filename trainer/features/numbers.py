@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 import torch
 
 from graphmill.common.errors import InputError
-from graphmill.storage.ids import is_text
-from graphmill.storage.vectors import is_list, is_number
+from graphmill.storage.arrow_types import is_list, is_number, is_text
 from graphmill.trainer.features.encoding import Encoding, as_text
 
 NUMBER = r"^[-+]?[$€£¥]?((\d{1,3}(,\d{3})+|\d+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?%?$"

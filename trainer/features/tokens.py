@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from graphmill.storage.ids import id_keys, is_text
-from graphmill.storage.vectors import is_list
+from graphmill.storage.arrow_types import is_list, is_text
+from graphmill.storage.ids import id_keys
 from graphmill.trainer.features.encoding import Encoding, Entries, as_text
 
 MAX_FLAGS = 1024  # for one column

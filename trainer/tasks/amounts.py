@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from graphmill.common.errors import InputError, examples
+from graphmill.storage.arrow_types import is_number
 from graphmill.storage.columns import Columns
-from graphmill.storage.vectors import is_number
 from graphmill.trainer.tasks.metrics import regression_metrics
 from graphmill.trainer.tasks.objective import Objective
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from graphmill.common.errors import InputError, examples, suggest
+from graphmill.storage.arrow_types import is_text
 from graphmill.storage.columns import Columns
-from graphmill.storage.ids import is_text
 from graphmill.trainer.tasks.metrics import class_metrics, label_set_metrics, ranking_metrics
 from graphmill.trainer.tasks.objective import Objective
 
@@ -195,6 +195,15 @@ def _distinct(label: str, seen: pa.ChunkedArray) -> list[Any]:
         raise InputError(
             f"{place} holds {examples(fractional)}, which are amounts and not classes. "
             "Bin them, or use a regression task."
+        )
+    spelled: dict[str, list[str]] = {}
+    for value in values if is_text(kind) else ():
+        spelled.setdefault(value.strip().rstrip(".").casefold(), []).append(value)
+    # Short ones may be codes, in which case matters.
+    if twins := [found for word, found in spelled.items() if len(found) > 1 and len(word) > 2]:
+        raise InputError(
+            f"{place} holds {examples(twins[0])}, which may be one class. Spell it one way, or give each "
+            "class a name of its own."
         )
     if not 2 <= len(values) <= MAX_CLASSES:
         raise InputError(

@@ -9,9 +9,8 @@ import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError
 from graphmill.samplers import Sampler
+from graphmill.storage.arrow_types import is_list, is_text
 from graphmill.storage.graph import Graph, Order
-from graphmill.storage.ids import is_text
-from graphmill.storage.vectors import is_list
 from graphmill.trainer.tasks.amounts import Amounts
 from graphmill.trainer.tasks.classes import Classes, ClassSets, ClassWeights
 from graphmill.trainer.tasks.objective import Objective

@@ -8,10 +8,11 @@ from pydantic import BeforeValidator
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import kernel
 from graphmill.common.keys import draw, uniform
+from graphmill.storage.arrow_types import is_text
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Edges, Nodes
-from graphmill.storage.ids import all_id_keys, is_text
+from graphmill.storage.ids import all_id_keys
 from graphmill.storage.split_column import split_numbers
 
 DEFAULT_FRACTIONS = 0.8, 0.1, 0.1

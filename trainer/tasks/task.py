@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from graphmill.common.errors import InputError, examples
 from graphmill.common.section import Section
 from graphmill.samplers import Batch, Cluster, Sampler, Share
 from graphmill.samplers.saint import Saint
+from graphmill.storage.column_names import spellings
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph, Order
 from graphmill.storage.graph_tables import Edges, Nodes
@@ -54,6 +55,15 @@ class Task(Section):
 
     @abstractmethod
     def fit(self, graph: Graph, splits: Splits) -> Objective: ...
+
+    def spelled_as(self, graph: Graph) -> Self:
+        """Name columns as the graph does, which stores a header such as `Label` under its usual name."""
+        named = {key: name for key in ("label", "split") if isinstance(name := getattr(self, key, None), str)}
+        columns = {name for table in graph.manifest.tables for name in table.columns}
+        found = spellings(list(named.values()), list(columns))
+        return self.model_copy(
+            update={key: found[name] for key, name in named.items() if found.get(name, name) != name}
+        )
 
     def focus(self, graph: Graph) -> Graph:
         """Return the graph with this task's table first. Here, the items have no time of their own."""
