@@ -33,7 +33,7 @@ class Source(Section):
     table: Annotated[pa.Table | None, Field(repr=False)] = None
     """From Python, in place of `path`: a pyarrow or pandas table."""
     features: list[str] | None = None
-    """The columns that the model reads. Default: a `features` vector, or else [all that suit](features.md)."""
+    """The columns that the model reads. Default: a `features` vector, or [all that suit](features.md)."""
     columns: list[str] | None = None
     """For a CSV file with no header, the columns' names. One that ends in `...` takes the spare ones."""
     text: list[str] | None = None

@@ -11,7 +11,7 @@ from torch.nn import functional
 from graphmill.common.section import Probability
 from graphmill.samplers import Block
 from graphmill.trainer import ops
-from graphmill.trainer.models.layer import Layer, LinearLayer, Shape, edge_weight, glorot
+from graphmill.trainer.models.layer import Layer, ProductLast, Shape, edge_weight, glorot
 from graphmill.trainer.models.relational import PerRelation
 from graphmill.trainer.models.stack import Framed
 from graphmill.trainer.ops.cpu.attention import SLOPE
@@ -64,7 +64,7 @@ class Gatv2(_Attentive):
         return _Gatv2Layer(self, shape)
 
 
-class GatLayer(LinearLayer):
+class GatLayer(ProductLast):
     """Each node attends to its neighbours and to itself, so an isolated node keeps its own features."""
 
     def __init__(self, settings: _Attentive, shape: Shape) -> None:
@@ -73,11 +73,11 @@ class GatLayer(LinearLayer):
         self.weight = glorot(self.inputs, self.outputs)
         self.attention = glorot(2, self.heads, self.outputs // self.heads)  # for sources and destinations
 
-    def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
+    def passed(self, x: Tensor, block: Block) -> tuple[Tensor, Tensor]:
         # a · (x W) = (W a) · x, so the raw rows give the scores, and only destinations are projected.
         by_head = self.weight.view(self.inputs, self.heads, -1).transpose(0, 1)
         source, destination = torch.einsum("hio,sho->shi", by_head, self.attention)
-        return ops.linear(ops.attend(x, block, source, destination, self._rate), by_head)
+        return ops.attend(x, block, source, destination, self._rate), by_head
 
     def project(self, x: ops.Rows) -> list[Tensor]:
         return [ops.project(x, self.weight)]

@@ -118,6 +118,25 @@ class LinearLayer(Layer):
         return self._finish(self.pass_then_project(x, block), skipped)
 
 
+class ProductLast(LinearLayer):
+    """Where the edges come first, one product follows them, and so runs in one pass with the activation."""
+
+    @abstractmethod
+    def passed(self, x: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        """Return the two operands of that product."""
+
+    def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
+        return ops.linear(*self.passed(x, block))
+
+    def from_inputs(self, x: Tensor, block: Block) -> Tensor:
+        if self.shape.residual or self.shape.last or self.shape.is_part:
+            return super().from_inputs(x, block)
+        rows, weight = self.passed(x, block)
+        return ops.perceptron(
+            rows, ops.Dense(weight, self.bias, self.norm, self.shape.dropout * self.training)
+        )
+
+
 def glorot(*shape: int) -> nn.Parameter:
     """Return a weight whose last two sizes are its inputs and outputs (Glorot and Bengio 2010)."""
     bound = (6 / sum(shape[-2:])) ** 0.5

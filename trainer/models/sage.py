@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from graphmill.samplers import Block
 from graphmill.trainer import ops
 from graphmill.trainer.models.gcn import GcnLayer
-from graphmill.trainer.models.layer import Hop, Layer, LinearLayer, Shape, glorot
+from graphmill.trainer.models.layer import Hop, Layer, ProductLast, Shape, glorot
 from graphmill.trainer.models.relational import PerRelation, RelationalMean
 from graphmill.trainer.models.stack import Framed
 
@@ -62,16 +62,16 @@ class Sage(Framed):
         return GcnLayer(shape, "random_walk") if self.aggregator == "gcn" else kinds[self.aggregator](shape)
 
 
-class SageLayer(LinearLayer):
+class SageLayer(ProductLast):
     """`x[v] @ weight[0] + mean(x[u] for each neighbour u) @ weight[1]`"""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.weight = glorot(2, shape.inputs, shape.outputs)
 
-    def pass_then_project(self, x: Tensor, block: Block) -> Tensor:
+    def passed(self, x: Tensor, block: Block) -> tuple[Tensor, Tensor]:
         own_and_others = ops.aggregate(x, block.beside_selves, self._weights(block, looped=True))
-        return ops.linear(own_and_others.view(block.num_dst, 2 * self.inputs), self.weight.flatten(0, 1))
+        return own_and_others.view(block.num_dst, 2 * self.inputs), self.weight.flatten(0, 1)
 
     def project(self, x: ops.Rows) -> list[Tensor]:
         return [ops.project(x, weight) for weight in self.weight]

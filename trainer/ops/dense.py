@@ -11,9 +11,8 @@ from torch.nn import functional
 
 from graphmill.trainer.ops import cpu
 from graphmill.trainer.ops.backend import dropout_key, kernels_for
-from graphmill.trainer.ops.cpu import perceptron as small
+from graphmill.trainer.ops.cpu import perceptron as fused
 from graphmill.trainer.ops.cpu.buffers import arrays
-from graphmill.trainer.ops.products import product, weight_gradient
 
 _SMALL_PRODUCT = 2**24  # multiply-adds
 
@@ -38,7 +37,7 @@ def linear(x: Tensor, weight: Tensor) -> Tensor:
 
     A weight of shape [groups, inputs, outputs] maps each of the groups of x's columns on its own.
     """
-    if kernels_for(x) is cpu and small.suits(weight):
+    if kernels_for(x) is cpu and fused.suits(weight):
         return _Perceptron.apply([Dense(weight, None)], x, weight)
     if weight.dim() == 2 and len(x) * weight.numel() < _SMALL_PRODUCT and kernels_for(x) is cpu:
         return x @ weight  # autograd in Python would cost more than it saves
@@ -58,8 +57,8 @@ def normalise_and_activate(x: Tensor, bias: Tensor, scale: Tensor, shift: Tensor
 
 
 def perceptron(x: Tensor, *layers: Dense) -> Tensor:
-    """Apply the layers in turn. With small weights, each is one pass, and all are one step of autograd."""
-    if kernels_for(x) is cpu and all(small.suits(layer.weight) for layer in layers):
+    """Apply the layers in turn. Where it can, each is one pass, and all are one step of autograd."""
+    if kernels_for(x) is cpu and all(fused.suits(layer.weight) for layer in layers):
         return _Perceptron.apply(layers, x, *(tensor for layer in layers for tensor in layer.tensors))
     for layer in layers:
         weight, bias, *affine = layer.tensors
@@ -74,7 +73,7 @@ class _Perceptron(Function):
         (rows,), ctx.passes = _contiguous_arrays(x), []
         for layer in layers:
             key = int(dropout_key(x, layer.dropout)) if layer.dropout else 0
-            ctx.passes.append(small.Pass(rows, _contiguous_arrays(*layer.tensors), layer.dropout, key))
+            ctx.passes.append(fused.Pass(rows, _contiguous_arrays(*layer.tensors), layer.dropout, key))
             rows = ctx.passes[-1].out
         out = torch.from_numpy(rows)
         ctx.save_for_backward(x, *tensors, None if layers[-1].bias is None else out)
@@ -106,7 +105,7 @@ class _Linear(Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor]:
         x, weight = ctx.saved_tensors
         groups = zip(x.chunk(len(weight), 1), grad.chunk(len(weight), 1), strict=True)
-        weight_grad = torch.stack([weight_gradient(inputs, outputs) for inputs, outputs in groups])
+        weight_grad = torch.stack([inputs.T @ outputs for inputs, outputs in groups])
         return _grouped_product(grad, weight.mT) if ctx.needs_input_grad[0] else None, weight_grad
 
 
@@ -114,7 +113,7 @@ def _grouped_product(x: Tensor, weight: Tensor) -> Tensor:
     groups, _, width = weight.shape
     out = kernels_for(x).empty(x, len(x), groups * width)
     for inputs, matrix, outputs in zip(x.chunk(groups, 1), weight, out.chunk(groups, 1), strict=True):
-        product(inputs, matrix, outputs)
+        torch.mm(inputs, matrix, out=outputs)
     return out
 
 

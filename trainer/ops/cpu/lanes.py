@@ -26,24 +26,28 @@ _ALIGNMENT = cgutils.int32_t(4)
 
 
 @inline
-def multiply(x: np.ndarray, weight: np.ndarray, out: np.ndarray, adds: bool) -> None:
-    """Set `out` to `x @ weight`, or add that to it. Four rows share each load of the weight."""
+def multiply(x: np.ndarray, weight: np.ndarray, out: np.ndarray, adds: bool, read: int, written: int) -> None:
+    """Set `out[:, written:]` to `x @ weight[:, read:]`, or add that to it, as far as both have columns.
+
+    Some columns after those may become zeros. Four rows share each load of the weight.
+    """
     last = len(x) - 1
-    for column in range(0, weight.shape[1], LANES):
+    for column in range(0, min(weight.shape[1] - read, out.shape[1] - written), LANES):
+        to = written + column
         for i in range(0, len(x), 4):
             j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
             a = b = c = d = _zeros()
             if adds:
-                a, b = _load(out, i, column), _load(out, j, column)
-                c, d = _load(out, k, column), _load(out, m, column)
+                a, b, c, d = _load(out, i, to), _load(out, j, to), _load(out, k, to), _load(out, m, to)
+            first, second, third, fourth = x[i], x[j], x[k], x[m]
             for n in range(len(weight)):
-                values = _load(weight, n, column)
-                a, b = _plus_scaled(a, x[i, n], values), _plus_scaled(b, x[j, n], values)
-                c, d = _plus_scaled(c, x[k, n], values), _plus_scaled(d, x[m, n], values)
-            _store(out, i, column, a)
-            _store(out, j, column, b)
-            _store(out, k, column, c)
-            _store(out, m, column, d)
+                values = _load(weight, n, read + column)
+                a, b = _plus_scaled(a, first[n], values), _plus_scaled(b, second[n], values)
+                c, d = _plus_scaled(c, third[n], values), _plus_scaled(d, fourth[n], values)
+            _store(out, i, to, a)
+            _store(out, j, to, b)
+            _store(out, k, to, c)
+            _store(out, m, to, d)
 
 
 @inline
