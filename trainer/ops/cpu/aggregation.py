@@ -8,7 +8,7 @@ from torch import Tensor
 from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.samplers import Block
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
-from graphmill.trainer.ops.cpu.lanes import ARE_USED, LANES, sum_rows
+from graphmill.trainer.ops.cpu.lanes import ARE_USED, sum_rows
 from graphmill.trainer.ops.cpu.openmp import in_slices, on_team, own_range, team_size
 from graphmill.trainer.ops.cpu.vectors import (
     EDGES_AHEAD,
@@ -43,10 +43,10 @@ def _sum_edges(x: Tensor, offsets: Tensor, sources: Tensor, weights: Tensor | No
     out = empty(x, rows, width)
     weights = x.new_empty(0) if weights is None else weights.contiguous()
     work, operands = (len(sources) + rows) * width, arrays(x, offsets, sources, weights, out)
-    if ARE_USED and width <= LANES and work < _LONG_WORK:
+    if ARE_USED and work < _LONG_WORK:
         _sum_on_team(team_size() if work >= _SHARED_WORK else 1, *operands)
     else:
-        in_slices(_sum, rows, work, *operands)
+        in_slices(_sum_in_registers if ARE_USED else _sum, rows, work, *operands)
     return out
 
 
@@ -60,6 +60,19 @@ def _sum_own_rows(
     x: np.ndarray, offsets: np.ndarray, sources: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
     start, stop = own_range(len(out))
+    sum_rows(x, offsets[start:], sources, weights, out[start:stop])
+
+
+@kernel
+def _sum_in_registers(
+    start: int,
+    stop: int,
+    x: np.ndarray,
+    offsets: np.ndarray,
+    sources: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> None:
     sum_rows(x, offsets[start:], sources, weights, out[start:stop])
 
 

@@ -1,7 +1,7 @@
-"""Sums of up to 64 columns at a time, held in vector registers.
+"""Sums held in vector registers, 64 columns to a value.
 
-Numba keeps every array in memory, so a sum into one is loaded and stored again for each term. Narrow rows
-leave too little work to hide that. Columns past a row's end read as zeros, and are never written.
+Numba keeps every array in memory, so a sum into one is loaded and stored again for each term.
+Columns past a row's end read as zeros, and are never written.
 """
 
 from typing import Any
@@ -13,11 +13,12 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from graphmill.common.jit import inline
+from graphmill.common.jit import inline, prefetch
 from graphmill.trainer.ops.cpu import openmp
-from graphmill.trainer.ops.cpu.vectors import LONGEST_SUM, prefetch_ahead
+from graphmill.trainer.ops.cpu.vectors import LONGEST_SUM
 
 LANES = 64
+_EDGES_AHEAD = 16
 # With fewer or shorter registers these would be slow, and their callers need torch's OpenMP.
 ARE_USED = torch.backends.cpu.get_cpu_capability() == "AVX512" and openmp.IS_LOADED
 
@@ -54,17 +55,53 @@ def multiply(x: np.ndarray, weight: np.ndarray, out: np.ndarray, adds: bool, rea
 def sum_rows(
     x: np.ndarray, offsets: np.ndarray, sources: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """Sum each destination's sources, of at most `LANES` columns. With no weights, take the mean."""
+    """Sum each destination's sources. With no weights, take the mean."""
     for row in range(len(out)):
-        first, end, total = offsets[row], offsets[row + 1], _zeros()
-        share = np.float32(1) / np.float32(1 if len(weights) else max(end - first, 1))
-        while first < end:
-            run, stop = _zeros(), min(first + LONGEST_SUM, end)
-            for edge in range(first, stop):
-                prefetch_ahead(x, sources, edge)
-                run = _plus_scaled(run, weights[edge] if len(weights) else share, _load(x, sources[edge], 0))
-            total, first = _plus_scaled(total, np.float32(1), run), stop
-        _store(out, row, 0, total)
+        first, end = offsets[row], offsets[row + 1]
+        share = np.float32(1) / np.float32(max(end - first, 1))
+        for column in range(0, x.shape[1], 4 * LANES):
+            for start in range(first, max(end, first + 1), LONGEST_SUM):
+                edges = start, min(start + LONGEST_SUM, end)
+                _sum_run(x, sources, weights, share, edges, out, row, column, start > first)
+
+
+@inline
+def _sum_run(
+    x: np.ndarray,
+    sources: np.ndarray,
+    weights: np.ndarray,
+    share: np.float32,
+    edges: tuple[int, int],
+    out: np.ndarray,
+    row: int,
+    column: int,
+    adds: bool,
+) -> None:
+    """Take up to four times `LANES` columns, which is half of the registers."""
+    width, last = min(x.shape[1] - column, 4 * LANES), len(sources) - 1
+    a = b = c = d = _zeros()
+    for edge in range(*edges):
+        soon = np.int64(sources[np.uint64(min(edge + _EDGES_AHEAD, last))]) * x.shape[1] + column
+        for line in range(0, width + 15, 16):
+            prefetch(x, soon + min(line, width - 1))
+        source, scale = sources[np.uint64(edge)], weights[np.uint64(edge)] if len(weights) else share
+        a = _plus_scaled(a, scale, _load(x, source, column))
+        if width > LANES:
+            b = _plus_scaled(b, scale, _load(x, source, column + LANES))
+        if width > 2 * LANES:
+            c = _plus_scaled(c, scale, _load(x, source, column + 2 * LANES))
+            d = _plus_scaled(d, scale, _load(x, source, column + 3 * LANES))
+    _put(out, row, column, a, adds)
+    if width > LANES:
+        _put(out, row, column + LANES, b, adds)
+    if width > 2 * LANES:
+        _put(out, row, column + 2 * LANES, c, adds)
+        _put(out, row, column + 3 * LANES, d, adds)
+
+
+@inline
+def _put(out: np.ndarray, row: int, column: int, values: Any, adds: bool) -> None:
+    _store(out, row, column, _plus_scaled(values, np.float32(1), _load(out, row, column)) if adds else values)
 
 
 class _Lanes(numba.types.Type):
