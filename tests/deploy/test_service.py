@@ -84,14 +84,19 @@ def test_from_submission_through_ticks_to_a_rollback(client, s3):
     ]
 
 
-def test_a_stopped_run_is_interrupted(client, s3):
+def test_a_stopped_run_is_interrupted(client, s3, monkeypatch):
     gm.import_graph(communities(), f"{s3}/graph")
     endless = {"train": {"epochs": 10**6, "patience": 10**6}, "resources": {"workers": 1}}
-    run = client.submit({"graph": f"{s3}/graph", "task": "node_classification"} | endless)
-    next(line for line in run.follow() if line.startswith("Run "))
-    run.stop()
-    with pytest.raises(gm.GraphmillError, match="interrupted"):
-        run.wait(timeout=120)
+    with monkeypatch.context() as patch:  # as if the cluster were replaced before they began
+        patch.setattr(gm.Client, "_start", lambda *arguments: None)
+        job = {"graph": f"{s3}/graph", "task": "node_classification"} | endless
+        unstarted, started = client.submit(job), client.submit(job)
+    next(line for line in started.follow() if line.startswith("Run "))
+    for run in (unstarted, started):
+        run.stop()
+        with pytest.raises(gm.GraphmillError, match="interrupted"):
+            run.wait(timeout=120)
+    assert unstarted.logs() == ""
 
 
 def test_a_wrong_token_is_refused(client, s3):
