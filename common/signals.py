@@ -38,6 +38,12 @@ def exit_on_signals() -> Iterator[None]:
             if sys.exception() is None:  # or this is clean-up, which must finish
                 raise_if_signalled()
 
+        def report_dropped(dropped: Any, report: Any = sys.unraisablehook) -> None:
+            if not isinstance(dropped.exc_value, Signalled):
+                report(dropped)
+
+        stack.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
+        sys.unraisablehook = report_dropped
         stack.callback(_received.clear)
         for number in (signal.SIGTERM, signal.SIGINT):
             if signal.getsignal(number) != signal.SIG_IGN:  # as Ctrl-C is, by a job in the background

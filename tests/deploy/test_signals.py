@@ -1,10 +1,10 @@
 """A signal ends a run as interrupted, wherever its exception is raised."""
 
+import ctypes
 import json
 import signal
 import sys
 import time
-from contextlib import suppress
 
 import pytest
 from graphs import communities, write_job
@@ -16,6 +16,8 @@ from graphmill.deploy import entry, training
 from graphmill.deploy.runs import Record
 from graphmill.deploy.workspace import Workspace
 
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+
 
 @pytest.fixture(autouse=True)
 def heed_ctrl_c():
@@ -26,8 +28,7 @@ def heed_ctrl_c():
 
 
 def dropped(number):
-    with suppress(BaseException):
-        signal.raise_signal(number)
+    ctypes.CFUNCTYPE(None, ctypes.c_int)(signal.raise_signal)(number)  # no exception passes through C
 
 
 def dropped_before_a_long_wait(number):
