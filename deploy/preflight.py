@@ -1,10 +1,13 @@
 """What can be checked of a job before it is sent or scheduled, without reading its graph's rows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from graphmill.common.errors import InputError, suggest
 from graphmill.deploy.job import Job
+from graphmill.storage.column_names import spellings
+from graphmill.storage.completion import completed
 from graphmill.storage.graph import open_graph
 from graphmill.storage.sources import Source
 from graphmill.storage.table_files import file_versions
@@ -13,7 +16,7 @@ from graphmill.trainer.placement import require_possible
 from graphmill.trainer.tasks import OnGraphs
 from graphmill.trainer.tasks.edges import OnPairs
 
-_ROLES = "id", "src", "dst", "weight", "time"
+_KEYS = "id", "src", "dst"
 _MOST_BYTES = 2**28  # of a table that must be fetched or scanned to learn its columns
 
 
@@ -24,7 +27,13 @@ def check_job(job: Job) -> None:
     noun = "graph" if isinstance(job.task, OnGraphs) else "edge" if isinstance(job.task, OnPairs) else "node"
     known = _columns(job)[noun]
     for key in ("label", "split"):
-        if known and isinstance(name := getattr(job.task, key, None), str) and name not in known:
+        name = getattr(job.task, key, None)
+        if (
+            known
+            and isinstance(name, str)
+            and (key, name) != ("split", "time")
+            and not spellings([name], known)
+        ):
             hint = suggest(name, known)
             raise InputError(f"The {noun}s have no column {name!r}. {hint} Name the column in task.{key}.")
 
@@ -32,6 +41,11 @@ def check_job(job: Job) -> None:
 def _columns(job: Job) -> dict[str, list[str]]:
     """Return the columns of each kind of table, or none where they are not known."""
     if data := job.data:
+        if not all(source.path for source in data.sources):
+            raise InputError("A table in memory cannot be sent. Save it as Parquet, and give its path.")
+        if max(_bytes_to_open(str(source.path)) for source in data.sources) > _MOST_BYTES:
+            return defaultdict(list)
+        data = completed(data)
         return {
             "node": _checked(data.node_tables, "node"),
             "edge": _checked(data.edge_tables, "edge"),
@@ -47,27 +61,22 @@ def _columns(job: Job) -> dict[str, list[str]]:
 
 def _checked(sources: Sequence[Source], noun: str) -> list[str]:
     """Require the columns that these tables' settings name, and return all that they have."""
-    columns, is_whole = [], True
+    columns = []
     for source in sources:
-        if not source.path:
-            raise InputError("A table in memory cannot be sent. Save it as Parquet, and give its path.")
-        if not _is_quick_to_open(source.path):
-            is_whole = False
-            continue
-        table = Table(source, noun, [])
-        named = [(role, getattr(source, role, None)) for role in _ROLES]
+        table = Table(source, noun, [getattr(source, key) for key in _KEYS if hasattr(source, key)])
+        named = [(role, getattr(source, role, None)) for role in (*_KEYS, "weight", "time")]
         for role, name in [*named, *(("features", name) for name in source.features or ())]:
             if name:
                 table.require(name, f"data.{noun}s.{role}")
-        columns += table.schema.names
-    return columns if is_whole else []
+        columns += table.names
+    return columns
 
 
-def _is_quick_to_open(location: str) -> bool:
+def _bytes_to_open(location: str) -> int:
     """Of a local Parquet file, only the footer is read."""
     sizes = (
         size
         for path, size, *_ in file_versions(location)
         if not (isinstance(path, Path) and path.suffix == ".parquet")
     )
-    return sum(sizes) <= _MOST_BYTES  # type: ignore[arg-type]
+    return sum(sizes)  # type: ignore[arg-type]

@@ -36,3 +36,12 @@ def test_a_large_table_that_would_have_to_be_scanned_is_left_to_the_run(monkeypa
         check_job(job)
     monkeypatch.setattr(preflight, "_MOST_BYTES", 4)
     check_job(job)
+
+
+def test_what_import_would_recognise_is_not_refused(tmp_path):
+    (tmp_path / "edges.csv").write_text("Source,Target,Rating,When\n1,2,5,2024-01-01\n")
+    task = {"type": "edge_regression", "label": "rating", "split": "time"}
+    job = gm.Job(data={"edges": {"path": "edges.csv", "time": "When"}}, task=task)
+    check_job(job)
+    with pytest.raises(gm.InputError, match="Did you mean 'Rating'"):
+        check_job(job.model_copy(update={"task": job.task.model_copy(update={"label": "ratings"})}))

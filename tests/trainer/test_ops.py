@@ -48,6 +48,17 @@ def seeded():
     torch.manual_seed(0)
 
 
+@blocks
+@pytest.mark.parametrize("width", [64, 65, 130, 256, 300])
+@pytest.mark.parametrize("in_registers", [False, lanes.ARE_USED])
+@pytest.mark.parametrize("long_work", [0, 2**40])
+def test_every_route_sums_rows_of_any_width(block, width, in_registers, long_work, monkeypatch):
+    monkeypatch.setattr("graphmill.trainer.ops.cpu.aggregation.ARE_USED", in_registers)
+    monkeypatch.setattr("graphmill.trainer.ops.cpu.aggregation._LONG_WORK", long_work)
+    x = torch.randn(23, width)
+    assert_close(ops.aggregate(x, block), dense.mean(x.double(), block))
+
+
 @backends
 @blocks
 @widths

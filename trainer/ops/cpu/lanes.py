@@ -56,13 +56,14 @@ def sum_rows(
     x: np.ndarray, offsets: np.ndarray, sources: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
     """Sum each destination's sources. With no weights, take the mean."""
-    for row in range(len(out)):
-        first, end = offsets[row], offsets[row + 1]
-        share = np.float32(1) / np.float32(max(end - first, 1))
-        for column in range(0, x.shape[1], 4 * LANES):
-            for start in range(first, max(end, first + 1), LONGEST_SUM):
-                edges = start, min(start + LONGEST_SUM, end)
-                _sum_run(x, sources, weights, share, edges, out, row, column, start > first)
+    for column in range(0, x.shape[1], 4 * LANES):
+        for row in range(len(out)):
+            start, end = offsets[row], offsets[row + 1]
+            share, adds = np.float32(1) / np.float32(max(end - start, 1)), False
+            while start < end or not adds:
+                stop = min(start + LONGEST_SUM, end)
+                _sum_run(x, sources, weights, share, (start, stop), out, row, column, adds)
+                start, adds = stop, True
 
 
 @inline
@@ -79,11 +80,12 @@ def _sum_run(
 ) -> None:
     """Take up to four times `LANES` columns, which is half of the registers."""
     width, last = min(x.shape[1] - column, 4 * LANES), len(sources) - 1
+    lines = (width + 15) // 16 + (x.shape[1] % 16 > 0)  # of the cache; such rows start within one
     a = b = c = d = _zeros()
     for edge in range(*edges):
         soon = np.int64(sources[np.uint64(min(edge + _EDGES_AHEAD, last))]) * x.shape[1] + column
-        for line in range(0, width + 15, 16):
-            prefetch(x, soon + min(line, width - 1))
+        for line in range(lines):
+            prefetch(x, soon + 16 * line)
         source, scale = sources[np.uint64(edge)], weights[np.uint64(edge)] if len(weights) else share
         a = _plus_scaled(a, scale, _load(x, source, column))
         if width > LANES:
