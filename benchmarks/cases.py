@@ -88,12 +88,12 @@ CASES = {
     "sage": Case(
         {"GraphSAGE step": lambda ours: ours.step("sage")},
         minibatch_peers("sage", warmup=3, steps=5),
-        speedup={"installed": 3, "tuned": 1.5},
+        speedup={"installed": 3, "tuned": 2},
     ),
     "gat": Case(
         {"GAT step": lambda ours: ours.step("gat")},
         minibatch_peers("gat", warmup=2, steps=3),
-        speedup={"installed": 6, "tuned": 2.5},
+        speedup={"installed": 6, "tuned": 3.5},
     ),
     "links": Case(
         {"Link prediction step": tasks.link_step},
