@@ -4,3 +4,4 @@ data:
   edges: data/cora/edges.parquet
 task: {type: embedding}
 model: {type: deepwalk}
+train: {epochs: 10}

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from graphmill.samplers import Batch, Block, Sampler
@@ -25,6 +26,8 @@ _NODES_AT_ONCE = 2**13  # outside training
 class OnGraphs(Labelled):
     readout: Literal["sum", "mean", "max", "attention"] | None = None
     """What makes one row of a graph's nodes. Default: `sum` for GIN, and otherwise `mean`."""
+    graph_size: PositiveFloat | None = None
+    """Divides a `sum` readout, which would train slowly. Default: a training graph's mean node count."""
 
     def table(self, graph: Graph) -> Columns:
         return graph.graphs
@@ -34,6 +37,7 @@ class OnGraphs(Labelled):
 
     def defaults(self, graph: Graph, items: np.ndarray, model: Architecture) -> Defaults:
         return {
+            "task": {"graph_size": float(np.diff(graph.graphs.offsets)[items].mean()) or 1.0},
             "model": {"layers": 3, "hidden": 64, "dropout": 0.0},
             "sampler": {"batch_size": 64},
             "train": {"epochs": 100, "patience": 30, "lr": 0.002, "weight_decay": 0.0},
@@ -45,7 +49,9 @@ class OnGraphs(Labelled):
     def network(self, model: Architecture, inputs: int, objective: Objective, sides: Sides) -> Network:
         network = model.build(inputs, None, sides)
         kind = self.readout or ("sum" if isinstance(model, Gin) else "mean")
-        network.head = _Readout(kind, network.width, sides.graphs, model.hidden or 1, objective.outputs)
+        network.head = _Readout(
+            kind, network.width, sides.graphs, model.hidden or 1, objective.outputs, self.graph_size or 1
+        )
         return network
 
     def outputs(self, head: nn.Module, out: Tensor, batch: Batch) -> Tensor:
@@ -87,8 +93,11 @@ class GraphRegression(OnGraphs, Regression):
 class _Readout(nn.Module):
     """Pools each graph's nodes, and maps that and the graph's own features through one hidden layer."""
 
-    def __init__(self, kind: str, width: int, graph_width: int, hidden: int, outputs: int) -> None:
+    def __init__(
+        self, kind: str, width: int, graph_width: int, hidden: int, outputs: int, size: float
+    ) -> None:
         super().__init__()
+        self.size = size
         self.kind, self.gate = kind, nn.Linear(width, 1, bias=False) if kind == "attention" else None
         self.mlp = nn.Sequential(
             nn.Linear(width + graph_width, hidden), nn.ReLU(), nn.Linear(hidden, outputs)
@@ -109,4 +118,4 @@ class _Readout(nn.Module):
             return ops.attend_edges(x, self.gate(x), graphs)
         if self.kind == "max":
             return ops.max_edges(x, graphs)
-        return ops.aggregate(x, graphs, x.new_ones(len(x)) if self.kind == "sum" else None)
+        return ops.aggregate(x, graphs, x.new_full([len(x)], 1 / self.size) if self.kind == "sum" else None)
