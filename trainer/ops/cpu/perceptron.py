@@ -50,7 +50,8 @@ class Pass:
         self._threads = team_size() if self._parts > 1 else 1
         self.out = matrix(len(x), width)
         of_norm = (matrix(len(x), width), np.empty(len(x), np.float32)) if len(weights) > 2 else _NO_NORM
-        self._operands = x, *[*weights, _ABSENT, _ABSENT, _ABSENT][:4], self.out, *of_norm, dropout
+        padded = [*weights, _ABSENT, _ABSENT, _ABSENT][:4]
+        self._operands: tuple[Any, ...] = x, *padded, self.out, *of_norm, dropout
         _forward_on_team(self._threads, *self._operands, key)
 
     def backward(self, grad: np.ndarray, to_x: bool) -> list[np.ndarray]:
