@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from graphmill.common.errors import InputError
 from graphmill.common.files import Place, atomic
+from graphmill.trainer.optimizer import Adam
 from graphmill.trainer.team import Team
 
 FORMAT = 1
@@ -43,7 +44,7 @@ class Position(BaseModel):
 @dataclass
 class State:
     network: nn.Module
-    optimizer: torch.optim.Optimizer
+    optimizer: Adam
     position: Position = field(default_factory=Position)
     best: dict[str, Tensor] = field(default_factory=dict)
 

@@ -71,7 +71,8 @@ class Classification(Labelled):
 
 class Regression(Labelled):
     metric: Literal["rmse", "mae", "r2", "loss"] = "loss"
-    """The validation score that picks the best epoch."""
+    """The validation score that picks the best epoch. `loss` means `rmse`, or `rmsle` with `log`. With `mae`,
+    training fits absolute error too."""
     log: bool = False
     """Learn log(1 + label), for labels with a heavy tail. Predictions and metrics keep the label's units."""
 
