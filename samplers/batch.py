@@ -195,6 +195,7 @@ class Batch:
     loss_weight: float | Tensor = 1.0  # of each seed, such that a step's weights sum to 1 over all workers
     items: Tensor | None = None  # the rows that the loss is about, where they are edges, graphs or walks
     item_features: Tensor | None = None  # float32 [items, width]
+    is_turned: Tensor | None = None  # bool [items]: the directed links whose destination comes first
     graphs: np.ndarray | None = None  # the numbers of the whole graphs that the blocks hold
     cut: np.ndarray | None = None  # ascending: the destination of each message that was taken out
 

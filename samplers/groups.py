@@ -68,24 +68,26 @@ class EdgeEnds(_Groups):
 
 
 class Links(_Groups):
-    """Like `EdgeEnds`, with other destinations after each true one. The step's edges carry no messages."""
+    """Like `EdgeEnds`, with stand-ins for the second end after it. The step's edges carry no messages."""
 
     negatives: int
     drawn: Negatives
 
     def _batch(self, graph: Graph, items: np.ndarray, key: int, share: Share) -> Batch:
         rng, shape = np.random.default_rng(key), (len(items), self.negatives)
-        src, dst = oriented(graph, items, rng)
+        src, dst, is_turned = oriented(graph, items, rng.random(len(items)) < 0.5)
         times = asked_at(graph, items)
         if self.drawn == "in_batch" and len(items) > 1:
             others = dst[(np.arange(len(items))[:, None] + rng.integers(1, len(items), shape)) % len(items)]
         elif self.drawn == "degree":
-            others = _by_degree(graph, rng.random(shape), times)
+            others = _by_degree(graph, rng.random(shape), times, is_turned)
         else:
-            others = graph.edges.dst.draw(rng.random(shape), times_of(graph, items))
+            others = drawn_ends(graph, items, rng.random(shape), is_turned)
         batch = self._around(graph, share.of(np.column_stack([src, dst, others])), items, key, share, times)
         if times is None:
             return replace(without_pairs(batch, src, dst), cut=_cut_messages(graph, src, dst))
+        if is_turned.any():
+            batch = replace(batch, is_turned=torch.tensor(share.of(is_turned)))
         # Time hides the edge itself, and an earlier copy is history. An undated one may be neither.
         undated = [i for i, flow in enumerate(graph.flows) if is_undated(graph, flow.edges)]
         return without_pairs(batch, src, dst, undated) if undated else batch
@@ -104,11 +106,29 @@ class Walks(_Groups):
         return self._around(graph, np.concatenate([share.of(walks).ravel(), others]), items, key, share)
 
 
-def oriented(graph: Graph, edges: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return the edges' ends. An undirected edge's stored order means nothing, so it is drawn afresh."""
+def oriented(graph: Graph, edges: np.ndarray, coins: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each edge's end to keep, its end to replace, and whether that turns a directed edge round.
+
+    An end that appears with its edge is kept: it has no history, which would tell it from any stand-in.
+    Otherwise an undirected edge's stored order means nothing, and its coin decides.
+    """
     src, dst = (end[edges] for end in graph.edges.ends)
-    is_turned = (rng.random(len(edges)) < 0.5) & (not graph.relation.directed)
-    return np.where(is_turned, dst, src), np.where(is_turned, src, dst)
+    is_new_src, is_new_dst = is_newcomer(graph, edges, src), is_newcomer(graph, edges, dst)
+    is_turned = np.where(is_new_src != is_new_dst, is_new_dst, coins & (not graph.relation.directed))
+    return np.where(is_turned, dst, src), np.where(is_turned, src, dst), is_turned & graph.relation.directed
+
+
+def is_newcomer(graph: Graph, edges: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """Say whether an end of each edge appears at the edge's own time."""
+    times = times_of(graph, edges)
+    return np.zeros(len(edges), bool) if times is None else graph.times_of(ends) == times
+
+
+def drawn_ends(graph: Graph, edges: np.ndarray, draws: np.ndarray, are_sources: np.ndarray) -> np.ndarray:
+    """Map each edge's draws to nodes of its destination's type, or its source's, that exist at its time."""
+    nodes = graph.edges.dst.draw(draws, times_of(graph, edges))
+    nodes[are_sources] = graph.edges.src.draw(draws[are_sources], times_of(graph, edges[are_sources]))
+    return nodes
 
 
 def times_of(graph: Graph, edges: np.ndarray) -> np.ndarray | None:
@@ -125,14 +145,16 @@ def is_undated(graph: Graph, edges: Edges) -> bool:
     return edges is not graph.edges and not edges.relation.time
 
 
-def _by_degree(graph: Graph, draws: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+def _by_degree(
+    graph: Graph, draws: np.ndarray, times: np.ndarray | None, is_turned: np.ndarray
+) -> np.ndarray:
     """Return the destinations of random messages of the first relation, or of its edges before each time."""
     if times is None:
         offsets = graph.links.csc[0]
         return np.searchsorted(offsets, (draws * offsets[-1]).astype(np.int64), "right") - 1
     rows, in_order = graph.shown_by_time
     earlier = rows[(draws * np.searchsorted(in_order, times, "right")[:, None]).astype(np.int64)]
-    return graph.edges.ends[1][earlier]
+    return np.where(is_turned[:, None], *(end[earlier] for end in graph.edges.ends))
 
 
 def without_pairs(batch: Batch, src: np.ndarray, dst: np.ndarray, flows: list[int] | None = None) -> Batch:

@@ -124,7 +124,7 @@ def test_no_target_or_held_out_pair_carries_a_message(directed, sampler):
 def test_negatives_in_evaluation_are_never_edges_and_ties_take_the_mean_rank():
     src, dst = np.random.default_rng(0).integers(12, size=(2, 50))
     graph = from_edges(12, [*src, *[0] * 12], [*dst, *range(12)])  # node 0 is linked to all
-    groups, is_missing = _questions(graph, np.arange(graph.num_edges), 5)
+    groups, is_missing, _ = _questions(graph, np.arange(graph.num_edges), 5)
     edges = {*edge_list(graph), *((v, v) for v in range(12))}
     for row, missing in zip(groups.tolist(), is_missing, strict=True):
         pairs = [*((row[0], other) for other in row[1:-2]), tuple(row[-2:])]

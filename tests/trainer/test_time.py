@@ -74,7 +74,8 @@ def test_a_link_sees_its_history_but_not_itself_nor_nodes_yet_to_come():
         assert train_times.max() < val_times.min() and val_times.max() < test_times.min()
         batch = next(problem.sampler().epoch(graph, problem.splits.train, key=0))
         block, asked = batch.blocks[0], times[batch.items].repeat(3)
-        assert (graph.times_of(batch.seeds.numpy())[2::3] <= asked[2::3]).all()
+        is_item = batch.seeds.numpy() >= graph.nodes_of("item").start
+        assert is_item[2::3].any() and (graph.times_of(batch.seeds.numpy()) <= asked)[is_item].all()
         for row, node, time in zip(batch.seed_rows, batch.seeds, asked, strict=True):
             seen = graph.topology.times[block.positions[slice(*block.offsets[row : row + 2])]]
             every = graph.topology.times[graph.offsets[node] : graph.offsets[node + 1]]
@@ -89,6 +90,36 @@ def test_timed_links_on_a_random_graph_score_at_chance():
     result = train({"edges": {"table": edges, "time": "t"}}, task=task, **settings)
     assert result.metrics["test"]["roc_auc"] == pytest.approx(0.5, abs=0.05)
     assert len(gm.load_model(result.model).predict(nodes=[1], top_k=4)) == 4
+
+
+def dated_nodes(src, dst, x):
+    nodes = pa.table({"id": np.arange(len(x)), "t": np.arange(len(x)), "x": x})
+    return {"nodes": {"table": nodes, "time": "t"}, "edges": pa.table({"src": src, "dst": dst})}
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_an_end_that_appears_with_its_link_does_not_give_it_away(directed):
+    rng = np.random.default_rng(0)
+    newer = rng.integers(100, 500, size=3000)
+    ends = rng.permuted([newer, rng.integers(newer)], axis=0)
+    data = dated_nodes(*ends, rng.normal(size=500)) | {"directed": directed}
+    task = {"type": "link_prediction", "split": [0.6, 0.1, 0.3], "ranked_against": 3}
+    metrics = train(data, task=task, **FAST | {"train": {"epochs": 3, "lr": 0.02}}).metrics["test"]
+    assert metrics["roc_auc"] == pytest.approx(0.5, abs=0.05)
+    assert metrics["hits@1"] == pytest.approx(0.25, abs=0.05)
+
+
+def test_a_link_to_a_newcomer_is_learned_in_its_own_direction():
+    """Each edge runs from an older node of one kind to a newer one of the next kind."""
+    rng = np.random.default_rng(0)
+    dst = rng.integers(30, 300, size=1500)
+    src = rng.integers(dst // 3) * 3 + (dst - 1) % 3
+    data = dated_nodes(src, dst, [f"kind {node % 3}" for node in range(300)]) | {"directed": True}
+    task = {"type": "link_prediction", "ranked_against": 3}
+    result = train(data, task=task, model={"type": "mlp", "hidden": 16}, train={"epochs": 5, "lr": 0.02})
+    assert result.metrics["test"]["roc_auc"] > 0.75
+    asked = gm.load_model(result.model).predict(pairs=pa.table({"src": [0, 1], "dst": [1, 0]}))
+    assert asked["prediction"].to_pylist() == [True, False]
 
 
 def test_encoders_learn_nothing_of_nodes_that_come_after_training():

@@ -12,7 +12,15 @@ from graphmill.common.errors import InputError
 from graphmill.common.jit import kernel
 from graphmill.common.keys import draw, uniform
 from graphmill.samplers import Batch, Full, Sampler
-from graphmill.samplers.groups import Links, Negatives, asked_at, is_undated, times_of
+from graphmill.samplers.groups import (
+    Links,
+    Negatives,
+    asked_at,
+    drawn_ends,
+    is_newcomer,
+    is_undated,
+    oriented,
+)
 from graphmill.samplers.kernels import pick
 from graphmill.storage.edits import edge_keys
 from graphmill.storage.graph import Graph
@@ -105,14 +113,15 @@ class LinkPrediction(OnPairs):
 
     def outputs(self, head: nn.Module, out: Tensor, batch: Batch) -> Tensor:
         groups = super().outputs(head, out, batch).unflatten(0, (-1, 2 + self.negatives))
-        return head(groups[:, :1], groups[:, 1:])
+        return _scores(head, groups, batch.is_turned)
 
     def plan(self, scorer: Scorer, items: np.ndarray) -> Pass:
         """A row scores the edge, false destinations and a false pair, with -inf where none was found."""
-        groups, is_missing = _questions(scorer.graph.stored, items, self.ranked_against)
+        groups, is_missing, is_turned = _questions(scorer.graph.stored, items, self.ranked_against)
 
         def score(head: nn.Module, rows: np.ndarray, x: Tensor) -> Tensor:
-            scores = torch.cat([head(x[:, :1], x[:, 1:-2]), head(x[:, -2:-1], x[:, -1:])], dim=1)
+            turned = torch.from_numpy(is_turned[rows]).to(x.device) if is_turned[rows].any() else None
+            scores = torch.cat([_scores(head, part, turned) for part in (x[:, :-2], x[:, -2:])], dim=1)
             return scores.masked_fill(torch.from_numpy(is_missing[rows]).to(x.device), -torch.inf)
 
         run = scorer.of_groups(groups, score, asked_at(scorer.graph, items))
@@ -201,30 +210,35 @@ class _MlpScorer(PairMlp):
         return super().forward(src, dst)[..., 0]
 
 
-def _questions(graph: Graph, edges: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return rows of [src, dst, false destinations, a false pair], and which of their scores to ignore.
+def _scores(head: nn.Module, groups: Tensor, is_turned: Tensor | None) -> Tensor:
+    """Score the first of each group with the others. Only the MLP tells a source from a destination."""
+    first, others = groups[:, :1], groups[:, 1:]
+    if is_turned is None or not isinstance(head, _MlpScorer):
+        return head(first, others)
+    return torch.where(is_turned[:, None], head(others, first), head(first, others))
+
+
+def _questions(graph: Graph, edges: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return rows of [src, dst, false destinations, a false pair], the scores to ignore, and the turned rows.
 
     They depend on the edge alone. No false pair is a loop, an edge of any split, or of the future.
     """
-    src, dst = (ends[edges] for ends in graph.edges.ends)
-    if not graph.relation.directed:  # the stored order would always ask for the later node
-        is_turned = _draws(edges, np.zeros(len(edges), np.int64)) >= 0.5
-        src, dst = np.where(is_turned, dst, src), np.where(is_turned, src, dst)
+    src, dst, is_turned = oriented(graph, edges, _draws(edges, np.zeros(len(edges), np.int64)) >= 0.5)
+    is_kept = is_newcomer(graph, edges, src)  # in the false pair too, or its history would give that away
     firsts, seconds = np.repeat(src[:, None], count + 1, axis=1), np.empty((len(edges), count + 1), np.int32)
     rows, columns = (part.ravel() for part in np.indices(seconds.shape))
     for trial in range(1, _TRIALS + 1):
-        seconds[rows, columns] = graph.edges.dst.draw(
-            _draws(edges[rows], trial << 32 | columns), times_of(graph, edges[rows])
-        )
-        pairs = rows[columns == count]
+        draws = _draws(edges[rows], trial << 32 | columns)
+        seconds[rows, columns] = drawn_ends(graph, edges[rows], draws, is_turned[rows])
+        pairs = rows[(columns == count) & ~is_kept[rows]]
         draws = _draws(edges[pairs], np.full(len(pairs), -trial))
-        firsts[pairs, count] = graph.edges.src.draw(draws, times_of(graph, edges[pairs]))
-        first, second = firsts[rows, columns], seconds[rows, columns]
-        is_true = (first == second) | graph.links.has_edge(first, second)
+        firsts[pairs, count] = drawn_ends(graph, edges[pairs], draws, ~is_turned[pairs])
+        ends = np.stack([firsts[rows, columns], seconds[rows, columns]])
+        is_true = (ends[0] == ends[1]) | graph.links.has_edge(*np.where(is_turned[rows], ends[::-1], ends))
         rows, columns = rows[is_true], columns[is_true]
     is_missing = np.zeros((len(edges), count + 2), bool)
     is_missing[rows, columns + 1] = True
-    return np.column_stack([src, dst, seconds[:, :-1], firsts[:, -1], seconds[:, -1]]), is_missing
+    return np.column_stack([src, dst, seconds[:, :-1], firsts[:, -1], seconds[:, -1]]), is_missing, is_turned
 
 
 @kernel
