@@ -40,7 +40,13 @@ class _Timed(Columns):
         if not (name := self.table.time):
             return None
         times = as_times(self.column(name), f"The column {name!r}") if self.count else np.empty(0)
-        return np.where(np.isnan(times), ALWAYS, times)  # of nodes that only edges named
+        is_missing = np.isnan(times)
+        if missing := max(0, int(is_missing.sum()) - getattr(self.table, "added", 0)):
+            raise InputError(
+                f"{missing:,} appended {self.noun}s of {self} have no {name!r}, and might be of the future. "
+                "Append them again with it, after deleting any edges, or set task.use_time to false."
+            )
+        return np.where(is_missing, ALWAYS, times)  # of nodes that only edges named
 
 
 class Nodes(_Timed):
