@@ -52,6 +52,14 @@ def settle_keys(nodes: Sampled, edges: Sampled) -> None:
         )
 
 
+def strange_end(nodes: Sampled, edges: Sampled) -> tuple[str, float] | None:
+    """If only one end holds the nodes' ids, return the other's role, and its share of values that are ids."""
+    ids = _ids(nodes, nodes.keys["id"])
+    shares = {role: _share_among(edges.rows[name], ids) for role, name in edges.keys.items()}
+    strange = [(role, share) for role, share in shares.items() if share < _KNOWN_ENDS]
+    return strange[0] if len(strange) == 1 else None
+
+
 def guess_task(tables: list[Sampled], label: str | None) -> tuple[Sampled, dict[str, str]]:
     """Return the table whose rows are the task's items, and the job's `task`. The edges come last."""
     columns = [(t, name) for t in tables for name in t.rows.column_names if name not in t.keys.values()]
@@ -81,12 +89,20 @@ def _sample(table: Table) -> pa.Table:
     return kept
 
 
-def _ends_among(nodes: Sampled, column: str, edges: Sampled) -> dict[str, str] | None:
+def _ids(nodes: Sampled, column: str) -> pa.ChunkedArray:
     batches = nodes.table.batches(_SAMPLE_BYTES, [column])
-    ids = pa.chunked_array([batch[0].cast(pa.large_string()) for batch in batches], pa.large_string())
+    return pa.chunked_array([batch[0].cast(pa.large_string()) for batch in batches], pa.large_string())
+
+
+def _share_among(values: pa.ChunkedArray, ids: pa.ChunkedArray) -> float:
+    return pc.mean(pc.is_in(values.cast(ids.type), ids)).as_py() or 0
+
+
+def _ends_among(nodes: Sampled, column: str, edges: Sampled) -> dict[str, str] | None:
+    ids = _ids(nodes, column)
 
     def holds_ids(name: str) -> bool:
-        return (pc.mean(pc.is_in(edges.rows[name].cast(ids.type), ids)).as_py() or 0) >= _KNOWN_ENDS
+        return _share_among(edges.rows[name], ids) >= _KNOWN_ENDS
 
     counts, open_roles = edges.possible_keys(), [role for role in edges.named if role not in edges.keys]
     others = [name for name in counts if open_roles and name not in edges.keys.values() and holds_ids(name)]

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from graphmill.common.errors import InputError
 from graphmill.common.files import locate, write_text
-from graphmill.deploy.column_roles import Sampled, are_codes, guess_task, settle_keys
+from graphmill.deploy.column_roles import Sampled, are_codes, guess_task, settle_keys, strange_end
 from graphmill.storage.importer import import_graph
 from graphmill.trainer.features import Encoder, GivesLabelAway, Reserved
 from graphmill.trainer.tasks import AnyTask, Task
@@ -38,6 +38,8 @@ def write_starter(
         numbers = [part.name for part in encoder.parts if part.kind == "number"]
         codes += [n for n in numbers if pa.types.is_integer(table.rows[n].type) and are_codes(table.rows[n])]
         lines += _table_lines(table, encoder, out.parent)
+    if strange := strange_end(*tables):
+        lines += _type_lines(*strange)
     lines += ["  directed: false  # true, if an edge from src to dst differs from one the other way"]
     write_text(out, "\n".join([*lines, *_task_lines(task, items), *_model_lines(ignore, codes), ""]))
     return {"job": str(out), "task": task, "ignore": ignore}
@@ -78,6 +80,18 @@ def _table_lines(table: Sampled, encoder: Encoder, folder: Path) -> Iterator[str
         yield from _comment(f"{reader} these columns. To choose others, list them in `features`.", 4)
     for note in encoder.notes():
         yield from _comment(f"- {note}", 4)
+
+
+def _type_lines(role: str, share: float) -> Iterator[str]:
+    """Numbered users and items share some ids by chance, and so do nodes with a table that lacks some."""
+    is_other = share <= 0.5
+    yield from _comment(
+        f"{share:.0%} of the edges' {role} values are ids of the nodes. If they are another kind of node, "
+        f"{'keep' if is_other else 'uncomment'} the next line. If not, set data.unknown_nodes to add or drop"
+        f"{', and remove it' * is_other}.",
+        4,
+    )
+    yield f"    {'# ' * (not is_other)}{role}_type: other"
 
 
 def _task_lines(task: dict[str, str], items: Sampled) -> Iterator[str]:

@@ -45,6 +45,7 @@ class EdgeImport:
         self.pending: list[pa.RecordBatch] = []
         self._seen = self._dropped = 0
         self._unknown: dict[object, None] = {}
+        self._unknown_in: set[str] = set()  # columns
 
     def read(self) -> None:
         """Set the edges aside, by their ends' rows in the node tables."""
@@ -101,6 +102,8 @@ class EdgeImport:
     def _number(self, batch: pa.RecordBatch, column: str, nodes: NodeImport) -> np.ndarray:
         ids = as_ids(batch[column], f"{self._table.name}: column {column!r}", self._seen)
         numbers = nodes.number(ids, self._table.is_text)
+        if numbers.min(initial=0) < 0:
+            self._unknown_in.add(column)
         if len(self._unknown) <= 3:
             self._unknown |= dict.fromkeys(ids.take(np.flatnonzero(numbers < 0)[:100]).to_pylist())
         return numbers
@@ -110,6 +113,10 @@ class EdgeImport:
         if closed := dict.fromkeys(nodes.name for nodes in self._nodes if not nodes.may_grow):
             fault = f"is not in the {' or '.join(closed)} table"
             mend = "Add those nodes, or set data.unknown_nodes (--unknown-nodes) to add or drop"
+            if self.types[0] == self.types[1] and len(self._unknown_in) == 1:
+                (column,) = self._unknown_in
+                key = "src_type" if column == self._source.src else "dst_type"
+                mend += f". If {column!r} holds another kind of node, name that in data.edges.{key}"
         return (
             f"{self._table.name}: {self._dropped:,} of {self._seen:,} edges have an end that {fault}, "
             f"such as {examples(self._unknown)}. {mend}."

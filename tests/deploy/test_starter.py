@@ -63,6 +63,15 @@ def test_with_no_label_the_job_predicts_links():
         init()
 
 
+def test_an_end_that_holds_other_ids_is_a_type_of_its_own():
+    csv.write_csv(pa.table({"payer": range(1000, 1300), "shop": range(1250, 1550)}), "payments.csv")
+    job = init("--id", "number", "--src", "payer", "--dst", "shop")
+    graph = gm.import_graph(job.data, "graph")
+    assert [(nodes.name, nodes.count) for nodes in graph.types] == [("node", 300), ("other", 300)]
+    with pytest.raises(gm.InputError, match=r"If 'shop' holds another kind of node.*data\.edges\.dst_type"):
+        gm.import_graph(gm.Job.load("job.yaml", ["data.edges.dst_type=node"]).data, "merged")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
