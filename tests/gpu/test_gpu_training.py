@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from graphs import communities, job, train, varied_jobs, weights, with_column
+from graphs import communities, job, shop, train, varied_jobs, weights, with_column
 
 import graphmill as gm
 from graphmill.common import devices
@@ -105,6 +105,29 @@ def test_every_task_trains_and_predicts_as_on_the_cpu(gpu, on_cpu, name):
     np.testing.assert_allclose(*scores, atol=1e-4)
     with pytest.raises(gm.InputError, match="Use float32"):
         train(tables, **sections | {"train": {"precision": "bfloat16"}})
+
+
+@pytest.mark.parametrize("name", ["typed", "directed", "timed"])
+def test_types_reverse_relations_and_times_train_and_predict_as_on_the_cpu(gpu, on_cpu, name):
+    data = shop(users=24, items=12, timed=name == "timed")
+    sections = {"model": {"hidden": 4, "dropout": 0, "layers": 1}, "train": {"max_steps": 2}}
+    if name == "directed":
+        data = communities(30, degree=2) | {"directed": True}
+    elif name == "timed":
+        items = data["nodes"][0]
+        items |= {"table": items["table"].append_column("since", [np.arange(12) * 3]), "time": "since"}
+        sections["task"] = {
+            "type": "link_prediction",
+            "relation": "buys",
+            "ranked_against": 2,
+            "scorer": "mlp",
+        }
+    actual, expected = train(data, **sections), on_cpu(train, data, **sections)
+    assert losses(actual) == pytest.approx(losses(expected), rel=1e-3)
+    assert actual.metrics["test"]["loss"] == pytest.approx(expected.metrics["test"]["loss"], rel=1e-3)
+    model = gm.load_model(actual.model)
+    scores = [table.columns[-1].to_pylist() for table in (model.predict(), on_cpu(model.predict))]
+    np.testing.assert_allclose(*scores, atol=1e-4)
 
 
 def test_bfloat16_follows_float32_and_keeps_float32_weights(gpu, on_cpu):
