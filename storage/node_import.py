@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples
+from graphmill.storage.arrow_types import is_text
 from graphmill.storage.external_sort import KEY, sort_by_key
 from graphmill.storage.ids import IdIndex, as_ids, integers_if_exact
 from graphmill.storage.manifest import NODE, NodeType
@@ -15,6 +16,8 @@ from graphmill.storage.sources import Data, NodeSource
 from graphmill.storage.tables import Table
 from graphmill.storage.times import require_times
 from graphmill.storage.vectors import checked_batches, feature_columns
+
+_GLANCE_BYTES = 2**20
 
 
 class NodeImport:
@@ -100,7 +103,10 @@ def time_column(table: Table, column: str | None, setting: str) -> dict[str, pa.
     if column is None:
         return {}
     table.require(column, setting)
-    return {f"{table.name}: column {column!r}": table.schema.field(column).type}
+    kind = table.schema.field(column).type
+    if is_text(kind) and not any(map(len, table.batches(_GLANCE_BYTES, [column]))):
+        kind = pa.null()  # a CSV file with no rows
+    return {f"{table.name}: column {column!r}": kind}
 
 
 def number_ids(table: Table, column: str, noun: str, piece: int) -> IdIndex:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,6 +7,7 @@ from graphs import imported, job, shop, train, vectors
 
 import graphmill as gm
 from graphmill.trainer.problem import Problem
+from graphmill.trainer.tasks.edges import find_pairs
 
 FAST = {"model": {"hidden": 16, "dropout": 0}, "train": {"epochs": 15, "lr": 0.02}}
 
@@ -120,6 +123,23 @@ def test_a_link_to_a_newcomer_is_learned_in_its_own_direction():
     assert result.metrics["test"]["roc_auc"] > 0.75
     asked = gm.load_model(result.model).predict(pairs=pa.table({"src": [0, 1], "dst": [1, 0]}))
     assert asked["prediction"].to_pylist() == [True, False]
+
+
+def test_an_edge_appended_with_no_time_is_not_taken_for_an_old_one():
+    graph = imported(planted(0, count=30))
+    with pytest.raises(gm.InputError, match="'time'"):
+        gm.append(graph.path, edges=pa.table({"src": [1], "dst": [2]})).edges.rows_until(0)
+
+
+def test_pairs_and_tables_with_no_rows_have_times_of_any_kind_and_spelling():
+    Path("none.csv").write_text("src,dst,time\n")
+    data = shop(timed=True)
+    data["edges"][0] = {"path": "none.csv", "time": "time", "src_type": "user", "dst_type": "user"}
+    graph = imported(data).focus(relation="buys")
+    assert len(find_pairs(graph, "none.csv")[1]) == 0
+    for header, value, time in (("Time", 7, 7), ("time", "", np.inf)):
+        Path("pairs.csv").write_text(f"src,dst,{header}\n1,2,{value}\n")
+        assert find_pairs(graph, "pairs.csv")[1] == pytest.approx([time])
 
 
 def test_encoders_learn_nothing_of_nodes_that_come_after_training():

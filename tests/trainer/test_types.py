@@ -174,6 +174,14 @@ def test_a_task_must_say_which_table_where_that_is_unclear():
         train(shop(), task={"type": "link_prediction"})
     with pytest.raises(gm.InputError, match="Did you mean 'user'"):
         train(shop(), task={"type": "node_classification", "node_type": "users"})
+    with pytest.raises(gm.InputError, match=r"No node table has a column 'labl'\. Did you mean 'label'"):
+        train(shop(), task={"type": "node_classification", "label": "labl"})
+
+
+def test_links_to_the_only_node_of_a_type_are_refused():
+    edges = {"table": pa.table({"src": range(40), "dst": [0] * 40}), "dst_type": "bank"}
+    with pytest.raises(gm.InputError, match="only one bank node"):
+        train({"edges": edges}, task={"type": "link_prediction"})
 
 
 def test_imdb_beats_the_baseline_that_ignores_edges(public_graph):

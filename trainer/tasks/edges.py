@@ -12,6 +12,7 @@ from graphmill.common.errors import InputError
 from graphmill.common.section import as_input_error
 from graphmill.samplers import Batch, Sampler
 from graphmill.samplers.groups import EdgeEnds, asked_at
+from graphmill.storage.column_names import spellings
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph, Order
 from graphmill.storage.sources import Source
@@ -148,14 +149,14 @@ def find_pairs(graph: Graph, pairs: Any) -> tuple[np.ndarray, np.ndarray]:
         raise InputError(
             f"{table.name} has no column {missing[0]!r}. Name its columns {' and '.join(named)}."
         )
-    timed = [name for name in table.schema.names if name == graph.relation.time]
+    timed = list(spellings([time], table.names).values()) if (time := graph.relation.time) else []
     schema = pa.schema(table.schema.field(name) for name in columns + timed)
     rows = pa.Table.from_batches(table.batches(_PAIRS_BYTES, schema.names), schema)
     found = np.column_stack([graph.edges.src.find(rows[0]), graph.edges.dst.find(rows[1])])
-    if not timed:
+    if not timed or rows[2].null_count == len(rows):
         return found, np.full(len(found), NOW)
     place = f"{table.name}: column {timed[0]!r}"
-    require_one_clock({place: rows[2].type, "The edges' time": graph.edges.column_type(timed[0])})
+    require_one_clock({place: rows[2].type, "The edges' time": graph.edges.column_type(str(time))})
     return found, np.nan_to_num(just_before(as_times(rows[2], place)), nan=NOW)
 
 

@@ -61,6 +61,11 @@ class LinkPrediction(OnPairs):
         splits = Splits.of(parts := self._parts(graph)[0], np.ones(len(parts), bool))
         if len(splits.train) < 2:
             raise InputError("Link prediction needs training edges, and has fewer than 2. Check task.split.")
+        if graph.edges.dst.count < 2:
+            raise InputError(
+                f"There is only one {graph.edges.dst.name} node, so a link has no false destination to be "
+                "told from. Predict another relation."
+            )
         return Splits(splits.train, *(rows[:: 1 + len(rows) // _MOST_SCORED_EDGES] for rows in splits[1:]))
 
     def fit(self, graph: Graph, splits: Splits) -> Objective:

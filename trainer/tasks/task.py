@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from torch import Tensor, nn
 
-from graphmill.common.errors import InputError, examples
+from graphmill.common.errors import InputError, examples, suggest
 from graphmill.common.section import Section
 from graphmill.samplers import Batch, Cluster, Sampler, Share
 from graphmill.samplers.saint import Saint
@@ -151,6 +151,10 @@ class AboutNodes(Task):
 def only_choice(tables: Sequence[Nodes | Edges], label: str | None, setting: str) -> str:
     """Return the name of the only table, or of the only one with the label."""
     names = [table.name for table in tables if len(tables) == 1 or label in table.table.columns]
+    if label and not names:
+        columns = list(dict.fromkeys(name for table in tables for name in table.table.columns))
+        hint = suggest(label, columns)
+        raise InputError(f"No {tables[0].noun} table has a column {label!r}. {hint} Name it in task.label.")
     if len(names) != 1:
         raise InputError(
             f"Say in {setting} what to predict: one of {examples([table.name for table in tables], 12)}."
