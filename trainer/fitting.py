@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphmill.common.errors import InputError
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Edges, Nodes
@@ -68,6 +69,11 @@ class EncoderFitting:
             # A row for each node of a collection would say nothing about a graph that training never saw.
             if encoder.parts or self._graph.manifest.graphs or not self._may_learn:
                 return encoder
+        if not self._may_learn:
+            raise InputError(
+                "This model has only learned rows, and some training rows are later than held-out ones, so "
+                "it would carry the future back. Set task.split to time, or task.use_time to false."
+            )
         return Encoder(learned=(nodes.count, self._model.row_width))
 
     def _fit(self, table: Columns, rows: np.ndarray, nodes: np.ndarray | None = None) -> Encoder:

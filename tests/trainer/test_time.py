@@ -193,3 +193,5 @@ def test_rows_are_learned_only_where_they_cannot_carry_the_future_back():
         for split in ("time", [0.8, 0.1, 0.1])
     )
     assert by_time == (90, 128) and at_random is None
+    with pytest.raises(gm.InputError, match="carry the future back"):
+        train(data, task=task, model={"type": "deepwalk"})
