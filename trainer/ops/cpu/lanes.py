@@ -1,7 +1,7 @@
-"""Sums of up to 64 columns at a time, held in vector registers.
+"""Sums held in vector registers, 64 columns to a value.
 
-Numba keeps every array in memory, so a sum into one is loaded and stored again for each term. Narrow rows
-leave too little work to hide that. Columns past a row's end read as zeros, and are never written.
+Numba keeps every array in memory, so a sum into one is loaded and stored again for each term.
+Columns past a row's end read as zeros, and are never written.
 """
 
 from typing import Any
@@ -13,11 +13,12 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from graphmill.common.jit import inline
+from graphmill.common.jit import inline, prefetch
 from graphmill.trainer.ops.cpu import openmp
-from graphmill.trainer.ops.cpu.vectors import LONGEST_SUM, prefetch_ahead
+from graphmill.trainer.ops.cpu.vectors import LONGEST_SUM
 
 LANES = 64
+_EDGES_AHEAD = 16
 # With fewer or shorter registers these would be slow, and their callers need torch's OpenMP.
 ARE_USED = torch.backends.cpu.get_cpu_capability() == "AVX512" and openmp.IS_LOADED
 
@@ -26,41 +27,83 @@ _ALIGNMENT = cgutils.int32_t(4)
 
 
 @inline
-def multiply(x: np.ndarray, weight: np.ndarray, out: np.ndarray, adds: bool) -> None:
-    """Set `out` to `x @ weight`, or add that to it. Four rows share each load of the weight."""
+def multiply(x: np.ndarray, weight: np.ndarray, out: np.ndarray, adds: bool, read: int, written: int) -> None:
+    """Set `out[:, written:]` to `x @ weight[:, read:]`, or add that to it, as far as both have columns.
+
+    Some columns after those may become zeros. Four rows share each load of the weight.
+    """
     last = len(x) - 1
-    for column in range(0, weight.shape[1], LANES):
+    for column in range(0, min(weight.shape[1] - read, out.shape[1] - written), LANES):
+        to = written + column
         for i in range(0, len(x), 4):
             j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
             a = b = c = d = _zeros()
             if adds:
-                a, b = _load(out, i, column), _load(out, j, column)
-                c, d = _load(out, k, column), _load(out, m, column)
+                a, b, c, d = _load(out, i, to), _load(out, j, to), _load(out, k, to), _load(out, m, to)
+            first, second, third, fourth = x[i], x[j], x[k], x[m]
             for n in range(len(weight)):
-                values = _load(weight, n, column)
-                a, b = _plus_scaled(a, x[i, n], values), _plus_scaled(b, x[j, n], values)
-                c, d = _plus_scaled(c, x[k, n], values), _plus_scaled(d, x[m, n], values)
-            _store(out, i, column, a)
-            _store(out, j, column, b)
-            _store(out, k, column, c)
-            _store(out, m, column, d)
+                values = _load(weight, n, read + column)
+                a, b = _plus_scaled(a, first[n], values), _plus_scaled(b, second[n], values)
+                c, d = _plus_scaled(c, third[n], values), _plus_scaled(d, fourth[n], values)
+            _store(out, i, to, a)
+            _store(out, j, to, b)
+            _store(out, k, to, c)
+            _store(out, m, to, d)
 
 
 @inline
 def sum_rows(
     x: np.ndarray, offsets: np.ndarray, sources: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """Sum each destination's sources, of at most `LANES` columns. With no weights, take the mean."""
-    for row in range(len(out)):
-        first, end, total = offsets[row], offsets[row + 1], _zeros()
-        share = np.float32(1) / np.float32(1 if len(weights) else max(end - first, 1))
-        while first < end:
-            run, stop = _zeros(), min(first + LONGEST_SUM, end)
-            for edge in range(first, stop):
-                prefetch_ahead(x, sources, edge)
-                run = _plus_scaled(run, weights[edge] if len(weights) else share, _load(x, sources[edge], 0))
-            total, first = _plus_scaled(total, np.float32(1), run), stop
-        _store(out, row, 0, total)
+    """Sum each destination's sources. With no weights, take the mean."""
+    for column in range(0, x.shape[1], 4 * LANES):
+        for row in range(len(out)):
+            start, end = offsets[row], offsets[row + 1]
+            share, adds = np.float32(1) / np.float32(max(end - start, 1)), False
+            while start < end or not adds:
+                stop = min(start + LONGEST_SUM, end)
+                _sum_run(x, sources, weights, share, (start, stop), out, row, column, adds)
+                start, adds = stop, True
+
+
+@inline
+def _sum_run(
+    x: np.ndarray,
+    sources: np.ndarray,
+    weights: np.ndarray,
+    share: np.float32,
+    edges: tuple[int, int],
+    out: np.ndarray,
+    row: int,
+    column: int,
+    adds: bool,
+) -> None:
+    """Take up to four times `LANES` columns, which is half of the registers."""
+    width, last = min(x.shape[1] - column, 4 * LANES), len(sources) - 1
+    lines = (width + 15) // 16 + (x.shape[1] % 16 > 0)  # of the cache; such rows start within one
+    a = b = c = d = _zeros()
+    for edge in range(*edges):
+        soon = np.int64(sources[np.uint64(min(edge + _EDGES_AHEAD, last))]) * x.shape[1] + column
+        for line in range(lines):
+            prefetch(x, soon + 16 * line)
+        source, scale = sources[np.uint64(edge)], weights[np.uint64(edge)] if len(weights) else share
+        a = _plus_scaled(a, scale, _load(x, source, column))
+        if width > LANES:
+            b = _plus_scaled(b, scale, _load(x, source, column + LANES))
+        if width > 2 * LANES:
+            c = _plus_scaled(c, scale, _load(x, source, column + 2 * LANES))
+            d = _plus_scaled(d, scale, _load(x, source, column + 3 * LANES))
+    _put(out, row, column, a, adds)
+    if width > LANES:
+        _put(out, row, column + LANES, b, adds)
+    if width > 2 * LANES:
+        _put(out, row, column + 2 * LANES, c, adds)
+        _put(out, row, column + 3 * LANES, d, adds)
+
+
+@inline
+def _put(out: np.ndarray, row: int, column: int, values: Any, adds: bool) -> None:
+    _store(out, row, column, _plus_scaled(values, np.float32(1), _load(out, row, column)) if adds else values)
 
 
 class _Lanes(numba.types.Type):
