@@ -179,10 +179,12 @@ def test_dgl_layers_take_a_node_at_several_times():
     data = shop(timed=True)
     data = {"edges": data["edges"][0] | {"src_type": "node", "dst_type": "node", "weight": None}}
     task = {"type": "edge_regression", "label": "amount"}
-    ours, theirs = (
-        train(data, task=task, model={"engine": engine, "dropout": 0}) for engine in ("native", "dgl")
-    )
-    assert theirs.metrics["test"]["rmse"] == pytest.approx(ours.metrics["test"]["rmse"], rel=1e-3)
+    data["nodes"] = pa.table({"id": np.arange(90), "features": vectors(np.eye(90))})
+    model = gm.load_model(train(data, task=task, model={"engine": "dgl", "hidden": 8}).model)
+    pairs = pa.table({"src": [1, 1, 2, 1], "dst": [2, 2, 1, 3], "time": [10, 50, 30, 40]})
+    together = model.predict(pairs=pairs)["prediction"].to_pylist()
+    alone = [model.predict(pairs=pairs[row : row + 1])["prediction"][0].as_py() for row in range(4)]
+    assert together == pytest.approx(alone, rel=1e-5) and abs(alone[0] - alone[1]) > 1e-3
 
 
 def test_rows_are_learned_only_where_they_cannot_carry_the_future_back():
