@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,6 +7,7 @@ from graphs import imported, job, shop, train, vectors
 
 import graphmill as gm
 from graphmill.trainer.problem import Problem
+from graphmill.trainer.tasks.edges import find_pairs
 
 FAST = {"model": {"hidden": 16, "dropout": 0}, "train": {"epochs": 15, "lr": 0.02}}
 
@@ -74,7 +77,8 @@ def test_a_link_sees_its_history_but_not_itself_nor_nodes_yet_to_come():
         assert train_times.max() < val_times.min() and val_times.max() < test_times.min()
         batch = next(problem.sampler().epoch(graph, problem.splits.train, key=0))
         block, asked = batch.blocks[0], times[batch.items].repeat(3)
-        assert (graph.times_of(batch.seeds.numpy())[2::3] <= asked[2::3]).all()
+        is_item = batch.seeds.numpy() >= graph.nodes_of("item").start
+        assert is_item[2::3].any() and (graph.times_of(batch.seeds.numpy()) <= asked)[is_item].all()
         for row, node, time in zip(batch.seed_rows, batch.seeds, asked, strict=True):
             seen = graph.topology.times[block.positions[slice(*block.offsets[row : row + 2])]]
             every = graph.topology.times[graph.offsets[node] : graph.offsets[node + 1]]
@@ -89,6 +93,53 @@ def test_timed_links_on_a_random_graph_score_at_chance():
     result = train({"edges": {"table": edges, "time": "t"}}, task=task, **settings)
     assert result.metrics["test"]["roc_auc"] == pytest.approx(0.5, abs=0.05)
     assert len(gm.load_model(result.model).predict(nodes=[1], top_k=4)) == 4
+
+
+def dated_nodes(src, dst, x):
+    nodes = pa.table({"id": np.arange(len(x)), "t": np.arange(len(x)), "x": x})
+    return {"nodes": {"table": nodes, "time": "t"}, "edges": pa.table({"src": src, "dst": dst})}
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_an_end_that_appears_with_its_link_does_not_give_it_away(directed):
+    rng = np.random.default_rng(0)
+    newer = rng.integers(100, 500, size=3000)
+    ends = rng.permuted([newer, rng.integers(newer)], axis=0)
+    data = dated_nodes(*ends, rng.normal(size=500)) | {"directed": directed}
+    task = {"type": "link_prediction", "split": [0.6, 0.1, 0.3], "ranked_against": 3}
+    metrics = train(data, task=task, **FAST | {"train": {"epochs": 3, "lr": 0.02}}).metrics["test"]
+    assert metrics["roc_auc"] == pytest.approx(0.5, abs=0.05)
+    assert metrics["hits@1"] == pytest.approx(0.25, abs=0.05)
+
+
+def test_a_link_to_a_newcomer_is_learned_in_its_own_direction():
+    """Each edge runs from an older node of one kind to a newer one of the next kind."""
+    rng = np.random.default_rng(0)
+    dst = rng.integers(30, 300, size=1500)
+    src = rng.integers(dst // 3) * 3 + (dst - 1) % 3
+    data = dated_nodes(src, dst, [f"kind {node % 3}" for node in range(300)]) | {"directed": True}
+    task = {"type": "link_prediction", "ranked_against": 3}
+    result = train(data, task=task, model={"type": "mlp", "hidden": 16}, train={"epochs": 5, "lr": 0.02})
+    assert result.metrics["test"]["roc_auc"] > 0.75
+    asked = gm.load_model(result.model).predict(pairs=pa.table({"src": [0, 1], "dst": [1, 0]}))
+    assert asked["prediction"].to_pylist() == [True, False]
+
+
+def test_an_edge_appended_with_no_time_is_not_taken_for_an_old_one():
+    graph = imported(planted(0, count=30))
+    with pytest.raises(gm.InputError, match="'time'"):
+        gm.append(graph.path, edges=pa.table({"src": [1], "dst": [2]})).edges.rows_until(0)
+
+
+def test_pairs_and_tables_with_no_rows_have_times_of_any_kind_and_spelling():
+    Path("none.csv").write_text("src,dst,time\n")
+    data = shop(timed=True)
+    data["edges"][0] = {"path": "none.csv", "time": "time", "src_type": "user", "dst_type": "user"}
+    graph = imported(data).focus(relation="buys")
+    assert len(find_pairs(graph, "none.csv")[1]) == 0
+    for header, value, time in (("Time", 7, 7), ("time", "", np.inf)):
+        Path("pairs.csv").write_text(f"src,dst,{header}\n1,2,{value}\n")
+        assert find_pairs(graph, "pairs.csv")[1] == pytest.approx([time])
 
 
 def test_encoders_learn_nothing_of_nodes_that_come_after_training():
@@ -128,10 +179,12 @@ def test_dgl_layers_take_a_node_at_several_times():
     data = shop(timed=True)
     data = {"edges": data["edges"][0] | {"src_type": "node", "dst_type": "node", "weight": None}}
     task = {"type": "edge_regression", "label": "amount"}
-    ours, theirs = (
-        train(data, task=task, model={"engine": engine, "dropout": 0}) for engine in ("native", "dgl")
-    )
-    assert theirs.metrics["test"]["rmse"] == pytest.approx(ours.metrics["test"]["rmse"], rel=1e-3)
+    data["nodes"] = pa.table({"id": np.arange(90), "features": vectors(np.eye(90))})
+    model = gm.load_model(train(data, task=task, model={"engine": "dgl", "hidden": 8}).model)
+    pairs = pa.table({"src": [1, 1, 2, 1], "dst": [2, 2, 1, 3], "time": [10, 50, 30, 40]})
+    together = model.predict(pairs=pairs)["prediction"].to_pylist()
+    alone = [model.predict(pairs=pairs[row : row + 1])["prediction"][0].as_py() for row in range(4)]
+    assert together == pytest.approx(alone, rel=1e-5) and abs(alone[0] - alone[1]) > 1e-3
 
 
 def test_rows_are_learned_only_where_they_cannot_carry_the_future_back():
@@ -142,3 +195,5 @@ def test_rows_are_learned_only_where_they_cannot_carry_the_future_back():
         for split in ("time", [0.8, 0.1, 0.1])
     )
     assert by_time == (90, 128) and at_random is None
+    with pytest.raises(gm.InputError, match="carry the future back"):
+        train(data, task=task, model={"type": "deepwalk"})
