@@ -21,6 +21,7 @@ from graphmill.storage.manifest import DST, NODE, SRC, Edit, Manifest, Partition
 from graphmill.storage.partitions import PartitionWriter, regroup
 from graphmill.storage.sources import Source
 from graphmill.storage.tables import Table
+from graphmill.storage.times import require_times
 from graphmill.storage.vectors import checked_batches
 
 _PIECE_BYTES = 2**25
@@ -133,7 +134,7 @@ class _Append:
             )
         values = table.drop_columns([self.nodes.id])
         if is_new.any():
-            self.require_features(values, self.parent, "New nodes")
+            self.require_features(values.filter(is_new), self.parent, "New nodes")
             self.new_rows.append(values.filter(is_new))
         if values.num_columns:
             updated = values.add_column(0, NODE, pa.array(self.stored(numbers))).filter(~is_new)
@@ -215,6 +216,9 @@ class _Append:
         return table
 
     def require_features(self, table: pa.Table, stored: Any, subject: str) -> None:
+        if time := stored.table.time:
+            times = table[time] if time in table.column_names else pa.nulls(len(table))
+            require_times(times, f"The appended {stored.noun}s' column {time!r}", 0)
         if absent := [name for name in stored.table.features if name not in table.column_names]:
             raise InputError(
                 f"{subject} need the feature column {absent[0]!r}. Add it to the appended table."

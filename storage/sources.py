@@ -166,6 +166,14 @@ class Data(Section):
         return self
 
     @model_validator(mode="after")
+    def _need_a_direction_to_reverse(self) -> Self:
+        if not (self.reverse or self.directed or any(table.directed for table in self.edge_tables)):
+            raise ValueError(
+                "`reverse: false` lets messages flow one way only, so it needs `directed: true`."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _need_distinct_names(self) -> Self:
         types, relations = [t.type for t in self.node_tables], [t.relation for t in self.edge_tables]
         if not relations:

@@ -30,7 +30,9 @@ def test_topology_goes_first_and_features_fill_what_is_left(budget, topology_byt
 
 @pytest.mark.parametrize(("directed", "expected"), [(True, 5), (False, 0)])
 def test_the_hottest_nodes_are_those_that_send_most(directed, expected):
-    graph = from_edges(9, [1, 2, 3, 4, 5, 5, 5], [0, 0, 0, 0, 6, 7, 8], directed=directed, reverse=False)
+    graph = from_edges(
+        9, [1, 2, 3, 4, 5, 5, 5], [0, 0, 0, 0, 6, 7, 8], directed=directed, reverse=not directed
+    )
     assert hottest(graph, 1).tolist() == graph.find([expected]).tolist()
 
 

@@ -112,7 +112,7 @@ def test_hybrid_is_a_walk_with_its_neighbours():
 def test_levels_agree_with_networkx(depth, directed):
     reference = nx.gnm_random_graph(400, 900, seed=depth, directed=directed)
     graph, inward = (
-        stored(reference, directed=directed, reverse=False),
+        stored(reference, directed=directed, reverse=not directed),
         reference.reverse() if directed else reference,
     )
     for root in np.arange(0, 400, 40, dtype=np.int32)[:, None]:

@@ -33,7 +33,7 @@ def neighbours(graph, node):
 @every_sampler
 @pytest.mark.parametrize("directed", [False, True])
 def test_every_sampled_edge_exists_and_outputs_are_the_seeds(kind, directed):
-    graph = imported(communities(900, degree=3), directed=directed, reverse=False)
+    graph = imported(communities(900, degree=3), directed=directed, reverse=not directed)
     for batch in epoch(kind(batch_size=100), graph, np.arange(0, 900, 3)):
         layers = list(global_edges(batch))
         assert np.array(list(layers[-1]))[batch.seed_rows.numpy()].tolist() == batch.seeds.tolist()

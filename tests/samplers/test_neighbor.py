@@ -15,7 +15,7 @@ from graphmill.samplers import Neighbor, Share, kernels
 @pytest.mark.parametrize("fanout", [[1], [3, 2], [4, -1, 2], [1000]])
 @pytest.mark.parametrize("directed", [False, True])
 def test_each_node_gets_its_fanout_of_distinct_true_neighbours(fanout, directed):
-    graph = imported(communities(3000, degree=3), directed=directed, reverse=False)
+    graph = imported(communities(3000, degree=3), directed=directed, reverse=not directed)
     seeds = np.random.default_rng(0).integers(3000, size=40)
     layers = list(global_edges(Neighbor(fanout=fanout).sample(graph, seeds, key=1)))
     assert set(layers[-1]) == set(seeds)

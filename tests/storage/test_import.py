@@ -30,7 +30,7 @@ def test_random_tables_give_the_edges_that_a_set_would(seed):
     graph = imported(
         {"nodes": pa.table({"id": ids}), "edges": edges},
         directed=directed,
-        reverse=False,
+        reverse=not directed,
         memory=2**18,
         clusters=1 + seed % 5,
     )

@@ -84,6 +84,7 @@ def spoiled(column, values, **roles):
         (spoiled("time", lambda time: pa.array(["3/4/21"] * len(time))), "numbers.*dates"),
         (spoiled("time", lambda time: time.cast(pa.timestamp("s"))), "cannot be compared"),
         (spoiled("time", lambda time: time, relation="views"), "two tables have the relation 'views'"),
+        (shop() | {"reverse": False}, "needs `directed: true`"),
         (shop() | {"edges": [shop()["edges"][1] | {"dst_type": "items"}]}, "'items', which has no table"),
     ],
 )
