@@ -79,6 +79,7 @@ def rows(
     for metric in [chosen, *also]:
         scale, digits = _FORMATS.get(metric, (100, 1))
         scores = [scale * np.array([one[split][metric] for one in metrics]) for split in splits]
+        digits = digits or 3 * int(scores[0].mean() < 100)  # an amount may be in any unit
         yield [metric, *(f"{x.mean():,.{digits}f} ± {x.std():,.{digits}f}" for x in scores), f"{seconds:.0f}"]
 
 
