@@ -78,7 +78,9 @@ def import_(
     overrides = [word for word in words or [] if word.startswith("data.") and "=" in word]
     origins = [word for word in words or [] if word not in overrides]
     if len(origins) + bool(edges) != 1:
-        raise InputError("Give one of a job file, an OGB folder and --edges, and settings as data.KEY=VALUE.")
+        raise InputError(
+            "Give either a job file, an OGB folder or --edges, and any settings as data.KEY=VALUE."
+        )
     if origins and (origins[0].startswith("s3://") or Path(origins[0]).is_dir()):
         edges = origins.pop()
     paths = {"nodes.path": nodes, "edges.path": edges, "graphs.path": graphs}
