@@ -105,10 +105,10 @@ class Blueprint(BaseModel):
         edges, graphs = (each.width if each else 0 for each in (self.edge_encoder, self.graph_encoder))
         sides = Sides(edges, graphs, edges * self.facts().edges_are_items, self.flows, self.is_timed)
         types = list(encoder.by_name.values()) if isinstance(encoder, Encoders) else [encoder]
-        width = model.row_width if isinstance(encoder, Encoders) else encoder.width
-        network = self.task.network(model, width, self.objective, sides)
-        if isinstance(encoder, Encoders):
-            network.inputs = TypeInputs([0 if own.learned else own.width for own in types], width)
+        widths = [0 if own.learned else own.width for own in types]
+        inputs = TypeInputs.of(widths, model.row_width) if isinstance(encoder, Encoders) else None
+        network = self.task.network(model, (inputs or encoder).width, self.objective, sides)
+        network.inputs = inputs
         if encoder.learned:
             places = [i for i, own in enumerate(types) if own.learned]
             network.table = NodeTable(*encoder.learned, places, has_newcomers=self.is_timed)

@@ -107,7 +107,7 @@ class Inference:
         self._held, self._facts = 0, facts
         if encode := network.inputs:
             first = self._frontiers[0]
-            chunks = first.chunks(max(len(weight) for weight in [encode.biases.T, *encode.weights.values()]))
+            chunks = first.chunks(max(encode.width, *encode.widths))
             rows = ((chunk, encode(features.rows_of(first.nodes[chunk]), network.table)) for chunk in chunks)
         for layer, (inputs, outputs) in zip(network, pairwise(self._frontiers), strict=False):
             rows = self._apply(layer, rows, inputs, outputs)

@@ -231,3 +231,12 @@ def test_a_label_that_was_copied_to_the_edges_stops_the_job():
     }
     with pytest.raises(gm.InputError, match="'tier' gives the label away"):
         train(data, model={"type": "gat"})
+
+
+def test_narrow_types_lie_side_by_side_and_still_learn():
+    data = shop()
+    data["nodes"][1] |= {"table": data["nodes"][1]["table"].append_column("age", [np.arange(90) // 3 % 7])}
+    result = train(data, model=SMALL, train={"epochs": 25, "lr": 0.02})
+    inputs = gm.load_model(result.model).network.inputs
+    assert inputs.width == 1 + 1 + 1 + 5 and not list(inputs.parameters())
+    assert result.metrics["test"]["accuracy"] > 0.9

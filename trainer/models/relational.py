@@ -43,7 +43,7 @@ class _Relational(LinearLayer):
             counts = by_flow.groups.degrees.log1p()[:, None].split(by_flow.sizes)
             messages = list(map(torch.addcmul, messages, counts, self.per_count))
         for rows, message in zip(by_flow.destinations.split(by_flow.sizes), messages, strict=True):
-            out = out.index_add_(0, rows, message)
+            out = ops.add_at(out, rows, message)
         return out
 
 
@@ -55,7 +55,7 @@ class RelationalMean(_Relational):
         self.weights = nn.ParameterList(glorot(shape.inputs, shape.outputs) for _ in range(shape.flows))
 
     def _messages(self, x: Tensor, by_flow: ByFlow) -> Iterable[Tensor]:
-        return map(ops.linear, ops.aggregate(x, by_flow.groups).split(by_flow.sizes), self.weights)
+        return map(ops.linear, ops.split(ops.aggregate(x, by_flow.groups), by_flow.sizes), self.weights)
 
 
 class PerRelation(_Relational):

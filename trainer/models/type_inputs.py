@@ -17,10 +17,35 @@ class TypedRows:
 
 
 class TypeInputs(nn.Module):
-    """A linear map for each type that has features. `widths` has 0 for the others."""
+    """`widths` has 0 for a type that learns its rows."""
 
     def __init__(self, widths: list[int], width: int) -> None:
         super().__init__()
+        self.widths, self.width = widths, width
+
+    @staticmethod
+    def of(widths: list[int], width: int) -> "TypeInputs":
+        is_narrow = all(widths) and sum(widths) + len(widths) <= width
+        return _SideBySide(widths, sum(widths) + len(widths)) if is_narrow else _Projected(widths, width)
+
+
+class _SideBySide(TypeInputs):
+    """A type has its own columns and a flag, so the first layer is its map, and inputs need no gradient."""
+
+    def forward(self, x: TypedRows, table: NodeTable | None, dropout: float = 0.0) -> Tensor:
+        parts = [ops.dense_rows(ops.drop_out(part, dropout) if dropout else part) for part in x.parts]
+        out, column = ops.zeros(parts[0], sum(map(len, parts)), self.width), 0
+        for part, rows in zip(parts, out.split(list(map(len, parts))), strict=True):
+            rows[:, column], rows[:, column + 1 : column + 1 + part.shape[1]] = 1, part
+            column += 1 + part.shape[1]
+        return out
+
+
+class _Projected(TypeInputs):
+    """A linear map for each type that has features."""
+
+    def __init__(self, widths: list[int], width: int) -> None:
+        super().__init__(widths, width)
         weights = {
             str(i): nn.init.xavier_uniform_(torch.empty(own, width)) for i, own in enumerate(widths) if own
         }
@@ -33,5 +58,5 @@ class TypeInputs(nn.Module):
             weight = self.weights.get(str(i))
             part = table(part) if table and weight is None else part
             part = ops.drop_out(part, dropout) if dropout else part
-            rows.append((part if weight is None else ops.project(part, weight)) + bias)
-        return torch.cat(rows)
+            rows.append((part if weight is None else ops.project(part, weight)).add_(bias))
+        return ops.join(rows)

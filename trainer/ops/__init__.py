@@ -10,6 +10,7 @@ from graphmill.trainer.ops.edges import (
     sum_edges,
 )
 from graphmill.trainer.ops.graph import aggregate, attend, take
+from graphmill.trainer.ops.parts import add_at, join, split, zeros
 from graphmill.trainer.ops.rows import Rows, SparseRows, dense_rows, drop_out, project, select
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Rows",
     "SparseRows",
     "activate",
+    "add_at",
     "aggregate",
     "at_destinations",
     "at_sources",
@@ -24,6 +26,7 @@ __all__ = [
     "attend_edges",
     "dense_rows",
     "drop_out",
+    "join",
     "linear",
     "max_edges",
     "mean_edges",
@@ -31,6 +34,8 @@ __all__ = [
     "perceptron",
     "project",
     "select",
+    "split",
     "sum_edges",
     "take",
+    "zeros",
 ]
