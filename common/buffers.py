@@ -23,9 +23,9 @@ def recycled(count: int, dtype: DTypeLike) -> np.ndarray:
     size = int(count) * np.dtype(dtype).itemsize
     if size < _SMALLEST:
         return np.empty(count, dtype)
-    block = _take(size + _ALIGNMENT)
+    block = _take(size)
     # Through a memoryview, so that views of this array keep it alive, and not just the block.
-    array = np.frombuffer(block.data, dtype, count, -block.ctypes.data % _ALIGNMENT)
+    array = np.frombuffer(block.data, dtype, count)
     weakref.finalize(array, _free.__setitem__, id(block), block)
     return array
 
@@ -45,4 +45,5 @@ def _take(size: int) -> np.ndarray:
         for block in blocks:
             if size / 2 < len(block) < size:  # outgrown: dropping these keeps the pool bounded
                 del _free[id(block)]
-    return np.empty(int(size * _HEADROOM), np.uint8)
+    block = np.empty(int(size * _HEADROOM) + _ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % _ALIGNMENT :]

@@ -58,5 +58,5 @@ class _Projected(TypeInputs):
             weight = self.weights.get(str(i))
             part = table(part) if table and weight is None else part
             part = ops.drop_out(part, dropout) if dropout else part
-            rows.append((part if weight is None else ops.project(part, weight)).add_(bias))
+            rows.append((ops.dense_rows(part) if weight is None else ops.project(part, weight)).add_(bias))
         return ops.join(rows)
