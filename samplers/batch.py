@@ -81,6 +81,13 @@ class Block:
             return self.degrees.new_ones(self.num_edges + self.num_dst)  # nothing was left out
         return self.looped(self.sum_weights, self.sum_weights.new_ones(self.num_dst))
 
+    def reading(self, rows: np.ndarray, num_src: int) -> "Block":
+        """Return this block on other inputs, in which its input row i is `rows[i]`."""
+        sources, selves = (
+            torch.from_numpy(kernels.fetch(rows, ends.numpy())) for ends in (self.sources, self.selves)
+        )
+        return replace(self, sources=sources, selves=selves, num_src=num_src)
+
     def with_edges(self, offsets: Tensor, edges: Tensor | slice) -> "Block":
         """Return a block of some of these edges, with all that is known of each."""
 

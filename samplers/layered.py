@@ -110,11 +110,11 @@ class Neighbor(ByWeight, Layered):
         return not self.weighted
 
     def resolved(self, graph: Graph, seeds: np.ndarray, layers: int) -> Self:
-        if self.pick == "recent" and (self.weighted or not any(edges.is_timed for edges in graph.relations)):
+        if self.pick == "recent" and (self.weighted or not graph.topology.is_timed):
             raise InputError(
                 "sampler.pick is recent, which needs a time column (data.edges.time) and no sampler.weighted."
             )
-        is_narrow = layers > 1 and any(edges.is_timed for edges in graph.relations)  # seeds share no rows
+        is_narrow = layers > 1 and graph.topology.is_timed  # seeds share no rows
         chosen = self.with_defaults(fanout=[10] + [5] * (layers - 1)) if is_narrow else self
         return super(Neighbor, chosen).resolved(graph, seeds, layers)
 

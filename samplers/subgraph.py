@@ -42,12 +42,8 @@ class Subgraph:
         """Return a layer's block for each hop, without the rows that cannot reach the seeds."""
         local = expand(seed_rows.astype(np.int32), len(self.nodes), [self._edges_into] * layers)
         first, *others = local.blocks
-        sources, selves, seeds = (
-            torch.from_numpy(self.nodes.take(rows.numpy()))
-            for rows in (first.sources, first.selves, local.seeds)
-        )
-        first = replace(first, sources=sources, selves=selves, num_src=num_nodes)
-        return Batch((first, *others), seeds, local.seed_rows)
+        seeds = torch.from_numpy(self.nodes.take(local.seeds.numpy()))
+        return Batch((first.reading(self.nodes, num_nodes), *others), seeds, local.seed_rows)
 
     def _edges_into(self, rows: np.ndarray) -> Block:
         if self.weights is None and self.flows is None:

@@ -20,6 +20,8 @@ from graphmill.storage.working_copy import map_arrays, new_arrays
 
 _EDGES_AT_ONCE = 2**22
 
+_Pieces = Iterator[tuple[slice | np.ndarray, np.ndarray, np.ndarray, Any]]  # rows, their ends, and a column
+
 
 class _Timed(Columns):
     @cached_property
@@ -115,32 +117,27 @@ class Edges(_Timed):
 
         def build(path: Path) -> None:
             with new_arrays(path, src=(np.int32, self.count), dst=(np.int32, self.count)) as (src, dst):
-                first = 0
-                for table in read_partitions(self.path, self.table.partitions, [SRC, DST]):
-                    rows, first = slice(first, first + len(table)), first + len(table)
-                    src[rows], dst[rows] = self._ends_in(table)
+                for rows, sources, destinations, _ in self._as_stored(None):
+                    src[rows], dst[rows] = sources, destinations
 
         return map_arrays(self.derive("ends", f"{self.src.start} {self.dst.start}", build))
 
-    def oldest_first(
-        self, column: str | None
-    ) -> Iterator[tuple[slice | np.ndarray, np.ndarray, np.ndarray, Any]]:
-        """Yield some rows at a time, with their ends and a column. With no times, they come as stored."""
+    def oldest_first(self, column: str | None) -> _Pieces:
+        """With no times, the rows come as stored."""
         if self.times is None:
-            first, names = 0, [SRC, DST, *filter(None, [column])]
-            for table in read_partitions(self.path, self.table.partitions, names):
-                rows, first = slice(first, first + len(table)), first + len(table)
-                src, dst = self._ends_in(table)
-                yield rows, src, dst, column and table[column]
+            yield from self._as_stored(column)
             return
         for some in np.array_split(self.by_time, 1 + self.count // _EDGES_AT_ONCE):
             src, dst = (end[some].astype(np.int64) for end in self.ends)
             yield some, src, dst, column and self.column(column).take(some)
 
-    def _ends_in(self, partition: pa.Table) -> list[np.ndarray]:
-        """Stored numbers count within each node type."""
-        ends = [(partition[SRC].to_numpy(), self.src.start), (partition[DST].to_numpy(), self.dst.start)]
-        return [numbers + start if start else numbers for numbers, start in ends]
+    def _as_stored(self, column: str | None) -> _Pieces:
+        first = 0
+        for table in read_partitions(self.path, self.table.partitions, [SRC, DST, *filter(None, [column])]):
+            rows, first = slice(first, first + len(table)), first + len(table)
+            ends = [(table[SRC].to_numpy(), self.src.start), (table[DST].to_numpy(), self.dst.start)]
+            src, dst = (numbers + start if start else numbers for numbers, start in ends)  # stored by type
+            yield rows, src, dst, column and table[column]
 
     @property
     def is_timed(self) -> bool:

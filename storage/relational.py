@@ -72,19 +72,11 @@ class RelationalTopology(Topology):
 
     @property
     def segments(self) -> np.ndarray:
-        def build(path: Path) -> None:
-            segments = count_edges(self._messages(), self._nodes * self.slots, both_ways=False)
-            with new_arrays(
-                path, segments=(np.int64, len(segments)), offsets=(np.int64, self._nodes + 1)
-            ) as out:
-                out[0][:], out[1][:] = segments, segments[:: self.slots]
-
-        return self.derive("segments", "", build)[0]
+        return self._bounds()[0]
 
     @cached_property
     def csc(self) -> list[np.ndarray]:
-        _ = self.segments
-        return [self._derived["segments", ""][1], self._placed("neighbours", np.int32, None)]
+        return [self._bounds()[1], self._placed("neighbours", np.int32, None)]
 
     @property
     def flow_numbers(self) -> np.ndarray:
@@ -120,6 +112,17 @@ class RelationalTopology(Topology):
             _count_visible, len(nodes), 16 * counts.size, self.segments, self.times, nodes, limits, counts
         )
         return counts
+
+    def _bounds(self) -> list[np.ndarray]:
+        """Return the offsets of the segments, and those of the nodes."""
+
+        def build(path: Path) -> None:
+            segments = count_edges(self._messages(), self._nodes * self.slots, both_ways=False)
+            layout = {"segments": (np.int64, len(segments)), "offsets": (np.int64, self._nodes + 1)}
+            with new_arrays(path, **layout) as out:
+                out[0][:], out[1][:] = segments, segments[:: self.slots]
+
+        return self.derive("segments", "", build)
 
     def _place(self, value: str | None, out: np.ndarray) -> None:
         place_edges(self._messages(value), self.segments, out, both_ways=False)

@@ -33,7 +33,7 @@ class Hidden(NamedTuple):
 class Topology:
     """One relation's edges. An undirected edge appears at both ends, and a self-loop once."""
 
-    slots = 1  # see `RelationalTopology`
+    slots, is_timed = 1, False  # see `RelationalTopology`
 
     def __init__(self, edges: Edges, nodes: int, hidden: Hidden) -> None:
         self._table, self._nodes, self._hidden = edges, nodes, hidden

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +12,6 @@ from torch import Tensor
 from graphmill.common.files import map_for_writing, scratch_folder
 from graphmill.common.memory import memory_limit
 from graphmill.samplers import Block
-from graphmill.samplers.kernels import fetch
 from graphmill.samplers.layered import neighbour_block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
@@ -75,12 +73,7 @@ class Frontier:
         for chunk in self.chunks(width, edge_width):
             block = neighbour_block(self.graph, self.nodes[chunk])
             block = facts.add_to_block(self.graph, block, self.nodes[chunk], block.sources.numpy())
-            if not inputs.is_whole:
-                sources, selves = (
-                    torch.from_numpy(fetch(row_of, ids.numpy())) for ids in (block.sources, block.selves)
-                )
-                block = replace(block, sources=sources, selves=selves, num_src=len(inputs))
-            yield chunk, block
+            yield chunk, block if inputs.is_whole else block.reading(row_of, len(inputs))
 
 
 class Inference:

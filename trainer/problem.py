@@ -95,11 +95,10 @@ class Problem:
                 else "which this model treats alike"
             )
             notes.append(f"Relations, {weights}: {', '.join(flow.name for flow in graph.flows)}")
-        if any(edges.is_timed for edges in graph.relations):
-            is_timed = self.recipe.task.times(graph) is not None
+        if graph.topology.is_timed:
             notes.append(
                 "Time: each row sees only what existed at its own."
-                if is_timed
+                if self.blueprint.is_timed
                 else "Time: the rows to predict have none, so they see every edge."
             )
         if graph.relation.features and not self.blueprint.edge_encoder:

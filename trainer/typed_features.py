@@ -1,7 +1,6 @@
 """The input rows of a graph with several node types, each kept at its own width."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,6 @@ import numpy as np
 import torch
 
 from graphmill.samplers import Block
-from graphmill.samplers.kernels import fetch
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Nodes
 from graphmill.trainer import ops
@@ -48,10 +46,7 @@ class TypedFeatures:
         )
         places = np.empty(len(order), np.int32)
         places[order] = np.arange(len(order))
-        sources, selves = (
-            torch.from_numpy(fetch(places, ends.numpy())) for ends in (block.sources, block.selves)
-        )
-        return self._read(used.numpy()[order]), replace(block, sources=sources, selves=selves)
+        return self._read(used.numpy()[order]), block.reading(places, len(places))
 
     def rows_of(self, nodes: np.ndarray) -> TypedRows:
         """Return some ascending nodes' rows, on the device."""

@@ -1,7 +1,5 @@
 """A matrix with a row for each node, of which a worker holds some and fetches the rest."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,7 +8,6 @@ from graphmill.common.buffers import recycled
 from graphmill.common.jit import kernel, prefetch, prefetch_row
 from graphmill.common.threads import in_slices
 from graphmill.samplers import Block
-from graphmill.samplers.kernels import fetch
 from graphmill.trainer.sharded.exchange import Exchange
 from graphmill.trainer.sharded.layout import Layout
 
@@ -58,10 +55,7 @@ class SpreadRows:
         """Return the rows that a block on the whole graph's nodes reads, and the block that reads those."""
         nodes, block = block.compacted
         rows, places = self.gather(nodes.numpy())
-        sources, selves = (
-            torch.from_numpy(fetch(places, ends.numpy())) for ends in (block.sources, block.selves)
-        )
-        return rows, replace(block, sources=sources, selves=selves)
+        return rows, block.reading(places, len(places))
 
     def gather(self, nodes: np.ndarray) -> tuple[Tensor, np.ndarray]:
         """Return these nodes' rows, and the place of each. They lie by origin, so replies land in place."""
