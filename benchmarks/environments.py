@@ -21,6 +21,18 @@ class Environment:
     def python(self, work: Path) -> Path:
         return work / "peers" / self.name / "bin" / "python"
 
+    def variables(self, work: Path) -> dict[str, str]:
+        return {
+            "LD_LIBRARY_PATH": str(
+                work / "peers" / self.name / "lib"
+            ),  # pyarrow would load an older libstdc++
+            "DGLBACKEND": "pytorch",
+            # GraphStorm imports boto3 and transformers, and neither may use the network.
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "HF_HUB_OFFLINE": "1",
+            "PEER": self.name,
+        }
+
     def prepare(self, work: Path) -> dict[str, str]:
         """Create the environment unless it is there, and return the versions of its libraries."""
         python = self.python(work)
@@ -61,6 +73,7 @@ DGL = Environment(
 )
 PYG = Environment(
     "pyg",
-    libraries=("torch_geometric", "pyg_lib", "torch_sparse", "torch"),
-    conda="python=3.11 pytorch_geometric=2.7 pyg-lib pytorch_sparse pytorch_scatter pytorch=*=cpu_mkl*",
+    libraries=("torch_geometric", "pyg_lib", "torch_sparse", "torch", "pyarrow"),
+    conda="python=3.11 pip pytorch_geometric=2.7 pyg-lib pytorch_sparse pytorch_scatter pytorch=*=cpu_mkl*",
+    pip=("pyarrow",),
 )

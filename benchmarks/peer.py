@@ -13,8 +13,6 @@ ALLOCATORS = {
     # glibc hands large blocks back at once, so every step faults its buffers in anew. This keeps them.
     "tuned": {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "16000000000"},
 }
-# GraphStorm imports boto3 and transformers, and neither may use the network.
-SETTINGS = {"DGLBACKEND": "pytorch", "AWS_EC2_METADATA_DISABLED": "true", "HF_HUB_OFFLINE": "1"}
 
 
 @dataclass(frozen=True)
@@ -29,5 +27,7 @@ class Peer:
         if not self.times_itself:
             preload_tables(data)
         command = [self.environment.python(work), "-m", f"benchmarks.peers.{self.script}", data]
-        whole, output = run([*command, *self.arguments], SETTINGS | ALLOCATORS[allocator])
+        whole, output = run(
+            [*command, *self.arguments], self.environment.variables(work) | ALLOCATORS[allocator]
+        )
         return replace(whole, seconds=json.loads(output.splitlines()[-1])) if self.times_itself else whole

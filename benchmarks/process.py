@@ -27,8 +27,11 @@ class Measurement:
     private_gb: float
 
 
-def run(command: Sequence[object], env: Mapping[str, str]) -> tuple[Measurement, str]:
-    """Run `command` in the repository root with `env` added; return its cost and its standard output."""
+def run(command: Sequence[object], env: Mapping[str, str], limit: float = 1800) -> tuple[Measurement, str]:
+    """Run `command` in the repository root with `env` added; return its cost and its standard output.
+
+    It is ended after `limit` seconds, since a peer may hang.
+    """
     # Allocator settings are under test, so the caller's own must not leak in.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
     arguments = [str(part) for part in command]
@@ -40,15 +43,15 @@ def run(command: Sequence[object], env: Mapping[str, str]) -> tuple[Measurement,
             )
         except OSError as error:
             raise Failed(str(error)) from error
-        watcher = _MemoryWatcher(process)
+        watcher = _Watcher(process, start + limit)
         watcher.start()
         status = process.wait()
         seconds = time.perf_counter() - start
         watcher.done.set()
         watcher.join()
 
-        if watcher.exhausted:
-            raise Failed(f"out of memory at {watcher.peak / 1e9:.1f} GB")
+        if watcher.fault:
+            raise Failed(watcher.fault)
         out.seek(0)
         err.seek(0)
         if status:
@@ -56,13 +59,13 @@ def run(command: Sequence[object], env: Mapping[str, str]) -> tuple[Measurement,
         return Measurement(seconds, watcher.peak / 1e9), out.read()
 
 
-class _MemoryWatcher(threading.Thread):
-    def __init__(self, process: psutil.Process) -> None:
+class _Watcher(threading.Thread):
+    def __init__(self, process: psutil.Process, deadline: float) -> None:
         super().__init__(daemon=True)
-        self.process = process
+        self.process, self.deadline = process, deadline
         self.done = threading.Event()
         self.peak = 0
-        self.exhausted = False
+        self.fault = ""
 
     def run(self) -> None:
         with suppress(psutil.NoSuchProcess):
@@ -70,7 +73,10 @@ class _MemoryWatcher(threading.Thread):
                 tree = [*self.process.children(recursive=True), self.process]
                 self.peak = max(self.peak, sum(_private_bytes(member.pid) for member in tree))
                 if psutil.virtual_memory().available < RESERVE_BYTES:
-                    self.exhausted = True
+                    self.fault = f"out of memory at {self.peak / 1e9:.1f} GB"
+                elif time.perf_counter() > self.deadline:
+                    self.fault = "out of time"
+                if self.fault:
                     for member in tree:
                         with suppress(psutil.NoSuchProcess):
                             member.kill()

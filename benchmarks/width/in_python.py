@@ -1,0 +1,70 @@
+"""graphmill's side through Python, in one process: each command's twin, and the step of each work."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import graphmill as gm
+from benchmarks.width import jobs, works
+from benchmarks.width.timing import arguments, record, seconds_of
+
+
+class Twins:
+    def __init__(self) -> None:
+        self.tables, self.folder, _ = arguments()
+        self.works = works.on(self.tables)
+        self.path, self.workspace = self.folder / "graph", self.folder / "workspace"
+
+    def commands(self) -> dict[str, Callable[[], object]]:
+        return {
+            "import": lambda: self.graph,
+            "info": lambda: gm.open_graph(self.path).info(),
+            "train": lambda: self.train(self.works["sage"], works.COMMAND_STEPS),
+            "predict": lambda: self.write("predict"),
+            "embed": lambda: self.write("embed"),
+            "tick": self.tick,
+            "append": self.append,
+        }
+
+    @cached_property
+    def graph(self) -> "gm.Graph":
+        return gm.import_graph(jobs.data(self.tables), self.path)
+
+    @cached_property
+    def rated_graph(self) -> "gm.Graph":
+        return gm.import_graph(jobs.data(self.tables, "rated"), self.folder / "rated")
+
+    def train(self, work: works.Work, steps: int, name: str = "width") -> "gm.Result":
+        graph = self.rated_graph if work.task.startswith("edge") else self.graph
+        job = jobs.job(work, graph.num_nodes, steps) | {"name": name, "graph": str(graph)}
+        if name == "step" and work.task != "embedding":
+            job["task"]["split"] = [0.9, 0, 0]  # scoring is not timed here
+        return gm.train(job, workspace=self.workspace)
+
+    def step(self, work: works.Work) -> float:
+        epochs = self.train(work, works.TIMED_STEPS, "step").epochs
+        return sum(epoch["train_seconds"] for epoch in epochs) / works.TIMED_STEPS
+
+    def write(self, kind: str) -> None:
+        gm.load_model("width", workspace=self.workspace).write(kind, self.folder / f"{kind}.parquet")
+
+    def tick(self) -> None:
+        job = jobs.job(self.works["sage"], self.graph.num_nodes, works.COMMAND_STEPS)
+        job |= {"data": jobs.data(self.tables), "release": {"predictions": str(self.folder / "tick.parquet")}}
+        scheduler = gm.Scheduler(self.folder / "scheduled")
+        scheduler.add(gm.Job(**job), "0 3 * * *")
+        assert (tick := scheduler.trigger("width")).status == "promoted", tick
+
+    def append(self) -> None:
+        if not (more := works.table(self.tables, "more")):
+            raise NotImplementedError
+        gm.append(self.path, edges=more)
+
+
+if __name__ == "__main__":
+    twins = Twins()
+    _ = gm.train, gm.Scheduler, gm.append  # imports are not timed, on either side
+    for name in arguments()[2]:
+        if name in twins.works:
+            record(name, partial(twins.step, twins.works[name]))
+        elif command := twins.commands().get(name):
+            record(name, partial(seconds_of, command))
