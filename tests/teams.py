@@ -67,7 +67,10 @@ def fit_and_stop(team, problem, checkpoint, steps):
 
 
 def fit_sampling_validation(team, problem):
-    with patch("graphmill.trainer.evaluation._CHEAP_EDGES", 0), patch("graphmill.trainer.scoring.FANOUT", 2):
+    with (
+        patch("graphmill.trainer.evaluation._CHEAP_EDGES", 0),
+        patch("graphmill.trainer.inference.scorer.FANOUT", 2),
+    ):
         return fit(team, problem)
 
 

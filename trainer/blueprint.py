@@ -8,13 +8,13 @@ from pydantic import BaseModel
 from graphmill.common.errors import InputError, examples
 from graphmill.samplers import Neighbor, Sampler
 from graphmill.storage.graph import Graph, Order
-from graphmill.trainer.encoders import Encoders
-from graphmill.trainer.facts import NO_FACTS, Facts
+from graphmill.trainer.encoder_fitting import EncoderFitting
 from graphmill.trainer.features import Encoder
-from graphmill.trainer.fitting import EncoderFitting
+from graphmill.trainer.features.encoders import Encoders
 from graphmill.trainer.models import AnyArchitecture, Architecture, Network, Sides
 from graphmill.trainer.models.node_table import NodeTable
 from graphmill.trainer.models.type_inputs import TypeInputs
+from graphmill.trainer.side_inputs import NO_SIDE_INPUTS, SideInputs
 from graphmill.trainer.tasks import AnyObjective, AnyTask, OnNodes, Splits, Task
 from graphmill.trainer.tasks.edges import OnEdges
 
@@ -69,12 +69,12 @@ class Blueprint(BaseModel):
             )
         return graph
 
-    def facts(self) -> Facts:
+    def side_inputs(self) -> SideInputs:
         model, edges = self.architecture, self.edge_encoder
         are_items = isinstance(self.task, OnEdges) and bool(
             edges and self.order.relations[0] in edges.by_name
         )
-        return Facts(
+        return SideInputs(
             model.reads_degrees,
             edges,
             self.graph_encoder,
@@ -86,7 +86,7 @@ class Blueprint(BaseModel):
     def can_shard(self) -> bool:
         """Whether it reads nothing of the graph but node features, node labels and its blocks' edges."""
         model, is_one_table = self.architecture, isinstance(self.encoder, Encoder) and self.encoder.learned
-        reads_more = is_one_table or self.by_time or self.facts() != NO_FACTS
+        reads_more = is_one_table or self.by_time or self.side_inputs() != NO_SIDE_INPUTS
         return isinstance(self.task, OnNodes) and model.is_layered and model.reads_edges and not reads_more
 
     @property
@@ -103,7 +103,7 @@ class Blueprint(BaseModel):
     def build(self) -> Network:
         model, encoder = self.architecture, self.encoder
         edges, graphs = (each.width if each else 0 for each in (self.edge_encoder, self.graph_encoder))
-        sides = Sides(edges, graphs, edges * self.facts().edges_are_items, self.flows, self.is_timed)
+        sides = Sides(edges, graphs, edges * self.side_inputs().edges_are_items, self.flows, self.is_timed)
         types = list(encoder.by_name.values()) if isinstance(encoder, Encoders) else [encoder]
         widths = [0 if own.learned else own.width for own in types]
         inputs = TypeInputs.of(widths, model.row_width) if isinstance(encoder, Encoders) else None

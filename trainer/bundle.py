@@ -22,14 +22,13 @@ from graphmill.common.files import Place, atomic, locate, write_text
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.inference import DEFAULT_MEMORY
+from graphmill.trainer.inference.output import write_file
+from graphmill.trainer.inference.scorer import Scorer
 from graphmill.trainer.models import Network, Own
 from graphmill.trainer.models.dgl_layers import load_dgl_layers, to_dgl_layers
-from graphmill.trainer.output import write_file
-from graphmill.trainer.placement import site_for
-from graphmill.trainer.scoring import Scorer
-from graphmill.trainer.site import GpuUse
+from graphmill.trainer.sites.placement import site_for
 from graphmill.trainer.tasks import Query
-from graphmill.trainer.team import Team
+from graphmill.trainer.team import GpuUse, Team
 
 FORMAT = 1
 _EVERYTHING = Query()
@@ -112,7 +111,7 @@ class Model:
         try:
             with site_for(team, graph, plan.encoder, can_shard=plan.can_shard) as site:
                 scorer, network = (
-                    Scorer(site, plan.architecture, plan.facts(), plan.by_time, memory),
+                    Scorer(site, plan.architecture, plan.side_inputs(), plan.by_time, memory),
                     network.to(site.device).eval(),
                 )
                 if kind == "embed":

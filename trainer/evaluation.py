@@ -3,16 +3,16 @@
 import numpy as np
 from torch import Tensor
 
-from graphmill.trainer import scoring
+from graphmill.trainer.inference import scorer
 from graphmill.trainer.models import Network
 from graphmill.trainer.problem import Problem
-from graphmill.trainer.site import Site
+from graphmill.trainer.sites.site import Site
 from graphmill.trainer.team import Team
 
 _CHEAP_EDGES = 10_000_000
 
 
-class Evaluation(scoring.Scorer):
+class Evaluation(scorer.Scorer):
     """Exact, unless `may_sample` is set and the exact neighbourhood is far larger than a sampled one.
 
     Three hops from a few hundred nodes reach most of a large graph. Choosing between epochs does not need
@@ -22,7 +22,9 @@ class Evaluation(scoring.Scorer):
     def __init__(
         self, problem: Problem, items: np.ndarray, team: Team, site: Site, *, may_sample: bool = False
     ) -> None:
-        super().__init__(site, problem.recipe.model, problem.blueprint.facts(), problem.blueprint.by_time)
+        super().__init__(
+            site, problem.recipe.model, problem.blueprint.side_inputs(), problem.blueprint.by_time
+        )
         self._objective, self._team, self._may_sample = problem.blueprint.objective, team, may_sample
         self._pass = problem.recipe.task.plan(self, team.share.of(items))
 
@@ -35,5 +37,5 @@ class Evaluation(scoring.Scorer):
 
     def _prefers_sample(self, exact_edges: int, nodes: int) -> bool:
         edges, counts = self._team.concatenate([np.array([[exact_edges, nodes]])]).T
-        sampled_edges = int(counts.sum()) * scoring.FANOUT**self._depth
+        sampled_edges = int(counts.sum()) * scorer.FANOUT**self._depth
         return self._may_sample and int(edges.max()) > max(_CHEAP_EDGES, 2 * sampled_edges)

@@ -19,7 +19,7 @@ from graphmill.samplers.base import DEFAULT_LAYERS
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.features import Encoder, Reserved, given_features, require_known
-from graphmill.trainer.inputs import Inputs
+from graphmill.trainer.models.interop import Inputs
 from graphmill.trainer.tasks import AnyTask, Objective, OnNodes, Splits
 from graphmill.trainer.tasks.splits import parts_of
 

@@ -20,9 +20,9 @@ from graphmill.trainer import ops
 from graphmill.trainer.checkpoint import Epoch, Position, State
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.optimizer import Adam
-from graphmill.trainer.placement import site_for
 from graphmill.trainer.problem import Problem
-from graphmill.trainer.site import Site
+from graphmill.trainer.sites.placement import site_for
+from graphmill.trainer.sites.site import Site
 from graphmill.trainer.team import Team
 
 _SECONDS_BETWEEN_EPOCH_SAVES = 1.0  # saving every epoch of a small graph would take longer than training it

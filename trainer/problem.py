@@ -11,9 +11,9 @@ from graphmill.samplers.kernels import ALL
 from graphmill.samplers.whole import Edgeless, Enclosing
 from graphmill.storage.graph import Graph
 from graphmill.trainer.blueprint import Blueprint
-from graphmill.trainer.encoders import by_type
-from graphmill.trainer.facts import WithFacts
+from graphmill.trainer.features.encoders import by_type
 from graphmill.trainer.recipe import Recipe
+from graphmill.trainer.side_inputs import WithSideInputs
 from graphmill.trainer.tasks import OnGraphs, Splits
 
 
@@ -63,7 +63,9 @@ class Problem:
         if model.needs_whole_graphs or (not model.reads_edges and isinstance(sampler, Neighbor)):
             kind = Enclosing if model.needs_whole_graphs else Edgeless
             sampler = kind(layers=model.layers, batch_size=sampler.batch_size)
-        return WithFacts.around(self.recipe.task.sampler(sampler), facts=self.blueprint.facts())
+        return WithSideInputs.around(
+            self.recipe.task.sampler(sampler), side_inputs=self.blueprint.side_inputs()
+        )
 
     def notes(self) -> list[str]:
         """Say what was found and what was chosen."""

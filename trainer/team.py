@@ -11,18 +11,24 @@ from torch import Tensor, distributed, nn
 
 from graphmill.common.threads import limit_threads, thread_count
 from graphmill.samplers import Share
-from graphmill.trainer.site import GpuUse
 
 Event = dict[str, Any]
 Value = TypeVar("Value")
 Placement = Literal["replicated", "sharded", "sharded_edges"]
 
-HOT_ROWS = 0.2
+HOT_ROWS = 0.2  # the remote rows that a sharded worker caches, as a share of its own
 
 
 class Machine(NamedTuple):
     name: str
     memory: int
+
+
+@dataclass(frozen=True)
+class GpuUse:
+    """Says that a worker computes on its thread's current GPU."""
+
+    graph_bytes: int | None = None  # the most for topology and features; by default, set by what is free
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import graphmill as gm
 from graphmill.common import devices
 from graphmill.deploy.workspace import Workspace
 from graphmill.samplers import SAMPLERS
-from graphmill.trainer import evaluation, inference, loop, scoring
+from graphmill.trainer import evaluation, loop
+from graphmill.trainer.inference import layerwise, scorer
 
 pytest.importorskip("triton")
 from graphmill.trainer.gpu.site import GpuSite
@@ -173,7 +174,7 @@ def test_weights_spoiled_by_the_last_step_before_a_checkpoint_are_not_saved(gpu,
 
 def test_sampled_validation_reads_through_the_cache(gpu, on_cpu, monkeypatch):
     monkeypatch.setattr(evaluation, "_CHEAP_EDGES", 0)
-    monkeypatch.setattr(scoring, "FANOUT", 2)
+    monkeypatch.setattr(scorer, "FANOUT", 2)
     chosen = settings(max_steps=1) | {"resources": {"graph_gb_per_gpu": 6e-6}}
     actual, expected = train(TABLES, **chosen), on_cpu(train, TABLES, **chosen)
     assert actual.epochs[0]["val"]["loss"] != pytest.approx(actual.metrics["val"]["loss"], rel=1e-3)
@@ -184,7 +185,7 @@ def test_sampled_validation_reads_through_the_cache(gpu, on_cpu, monkeypatch):
 def test_predictions_and_embeddings_are_the_cpus(gpu, on_cpu, free, nodes, monkeypatch):
     model = gm.load_model(on_cpu(train, TABLES, **settings("gat")).model)
     monkeypatch.setattr(type(gpu), "free_bytes", lambda self: free)
-    monkeypatch.setattr(inference, "_CHUNK_EDGES", 300)
+    monkeypatch.setattr(layerwise, "_CHUNK_EDGES", 300)
     for score, column in ((model.predict, "score_class 1"), (model.embed, "embedding")):
         actual, expected = score(nodes=nodes), on_cpu(score, nodes=nodes)
         assert actual["id"] == expected["id"]

@@ -11,9 +11,9 @@ from graphs import command, communities, imported, train, weights
 
 import graphmill as gm
 from graphmill.samplers import Neighbor, SaintWalk
-from graphmill.trainer.facts import Facts
 from graphmill.trainer.models import MODELS
 from graphmill.trainer.models.dgl_layers import _weights
+from graphmill.trainer.side_inputs import SideInputs
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dgl"
 KINDS = {kind.model_fields["type"].default: kind for kind in MODELS}
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("dgl")
 @pytest.mark.parametrize("sampler", [Neighbor(fanout=[3, 3]), SaintWalk(size=90)], ids=["plain", "weighted"])
 def test_both_engines_agree_in_outputs_and_gradients(name, sampler):
     graph = imported(communities(210, degree=1))
-    blocks = Facts(degrees=True).add_to_batch(graph, sampler.sample(graph, np.arange(60), key=0)).blocks
+    blocks = SideInputs(degrees=True).add_to_batch(graph, sampler.sample(graph, np.arange(60), key=0)).blocks
     results = []
     for engine in ("native", "dgl"):
         torch.manual_seed(0)

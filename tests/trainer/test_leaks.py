@@ -9,7 +9,7 @@ from graphs import communities, imported, train
 import graphmill as gm
 from graphmill.samplers import Neighbor
 from graphmill.samplers.groups import Links
-from graphmill.trainer.facts import Facts
+from graphmill.trainer.side_inputs import SideInputs
 
 
 @pytest.mark.parametrize("directed", [False, True])
@@ -20,7 +20,7 @@ def test_degrees_do_not_count_any_copy_of_a_target_edge(directed):
     batch = Links.around(Neighbor(fanout=[-1]), negatives=1, drawn="uniform").sample(
         graph, np.arange(0, 80, 9), 0
     )
-    (block,) = Facts(degrees=True).add_to_batch(graph, batch).blocks
+    (block,) = SideInputs(degrees=True).add_to_batch(graph, batch).blocks
     assert torch.equal(block.degrees, block.counts.float())
 
 

@@ -5,9 +5,9 @@ import torch
 from graphs import communities, from_edges, imported, vectors, with_column
 
 from graphmill.samplers import Neighbor
-from graphmill.trainer import inference
 from graphmill.trainer.features import Encoder
-from graphmill.trainer.inference import Inference
+from graphmill.trainer.inference import layerwise
+from graphmill.trainer.inference.layerwise import Inference
 from graphmill.trainer.models import Gat, Sage
 from graphmill.trainer.models.layer import LinearLayer
 
@@ -58,7 +58,7 @@ def test_outputs_and_gradients_match_the_dense_formula(settings):
 @pytest.mark.parametrize("memory", [0, 2**30], ids=["disk", "memory"])
 @pytest.mark.parametrize("width", [8, 300], ids=["dense", "sparse"])
 def test_layer_wise_inference_is_exact(settings, nodes, memory, width, monkeypatch):
-    monkeypatch.setattr(inference, "_CHUNK_EDGES", 20)
+    monkeypatch.setattr(layerwise, "_CHUNK_EDGES", 20)
     tables = communities(210, degree=1)
     if width == 300:
         tables = with_column(tables, "features", vectors(np.random.default_rng(0).random((210, 300)) < 0.02))

@@ -12,9 +12,9 @@ from teams import on_team
 import graphmill as gm
 from graphmill.storage.graph_parts import edges_into
 from graphmill.storage.working_copy import map_arrays
-from graphmill.trainer.placement import choose
 from graphmill.trainer.problem import Problem
-from graphmill.trainer.sharded.layout import Layout, OwnersShare, within
+from graphmill.trainer.sharded.layout import Layout, SortedShare, within
+from graphmill.trainer.sites.placement import choose
 from graphmill.trainer.team import Machine, Team
 
 # The last batch has one seed and validation has two, so some workers get none.
@@ -172,7 +172,7 @@ def test_sampled_validation_reads_neighbours_from_their_owners(pool):
 @pytest.mark.triton
 def test_a_sharded_site_computes_on_a_gpu(gpu):
     from graphmill.trainer.loop import fit
-    from graphmill.trainer.site import GpuUse
+    from graphmill.trainer.team import GpuUse
 
     settings = {"sampler": {"fanout": [2], "batch_size": 8}, "train": {"max_steps": 2}}
     problem = problem_of(imported(communities(30)), **settings)
@@ -199,7 +199,7 @@ def test_seeds_go_to_their_owners():
         np.random.default_rng(0).choice(10**6, 1024, False),
         [Machine(name, 0) for name in "abcd"],
     )
-    shares = [OwnersShare(rank, 4).of(seeds) for rank in range(4)]
+    shares = [SortedShare(rank, 4).of(seeds) for rank in range(4)]
     owned = [within(shares[rank], Layout.of(10**6, machines, rank, "sharded").own) for rank in range(4)]
     assert sorted(np.concatenate(shares)) == sorted(seeds)
     assert list(map(len, shares)) == [256] * 4

@@ -10,7 +10,7 @@ import graphmill as gm
 from graphmill.samplers import SAMPLERS, Neighbor
 from graphmill.trainer.models import MODELS, Gat, Sage, Sides
 from graphmill.trainer.problem import Problem
-from graphmill.trainer.site import open_site
+from graphmill.trainer.sites.placement import open_site
 
 SMALL = {"hidden": 16, "dropout": 0}
 

@@ -12,13 +12,13 @@ from torch.nn import functional
 import graphmill as gm
 from graphmill.samplers import Full, Neighbor
 from graphmill.samplers.whole import Enclosing
-from graphmill.trainer import inference
-from graphmill.trainer.encoders import Encoders
-from graphmill.trainer.facts import Facts
 from graphmill.trainer.features import Encoder
+from graphmill.trainer.features.encoders import Encoders
+from graphmill.trainer.inference import layerwise
+from graphmill.trainer.inference.scorer import Scorer
 from graphmill.trainer.models import AnyArchitecture, Sides
-from graphmill.trainer.scoring import Scorer
-from graphmill.trainer.site import Site
+from graphmill.trainer.side_inputs import SideInputs
+from graphmill.trainer.sites.site import Site
 
 NODES, WIDTH = 14, 4
 RNG = np.random.default_rng(0)
@@ -238,16 +238,16 @@ def built(name, graph):
     network = model.build(3, 2, Sides(edges=0 if name == "gin" else 2))
     for parameter in network.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
-    facts = Facts(model.reads_degrees, edge_encoders(graph), None, model.reads_edge_features)
-    return model, network.eval(), facts
+    side_inputs = SideInputs(model.reads_degrees, edge_encoders(graph), None, model.reads_edge_features)
+    return model, network.eval(), side_inputs
 
 
 @every_model
 def test_outputs_and_gradients_match_the_formula(name):
     graph = small_graph()
-    model, network, facts = built(name, graph)
+    model, network, side_inputs = built(name, graph)
     sampler = (Enclosing if model.needs_whole_graphs else Full)(layers=model.layers)
-    blocks = facts.add_to_batch(graph, sampler.sample(graph, np.arange(NODES), key=0)).blocks
+    blocks = side_inputs.add_to_batch(graph, sampler.sample(graph, np.arange(NODES), key=0)).blocks
     names, values = zip(*network.named_parameters(), strict=True)
 
     def run(function):
@@ -260,10 +260,10 @@ def test_outputs_and_gradients_match_the_formula(name):
 
 @every_model
 def test_inference_matches_the_formula_in_any_order_of_nodes_and_edges(name, monkeypatch):
-    monkeypatch.setattr(inference, "_CHUNK_EDGES", 8)
+    monkeypatch.setattr(layerwise, "_CHUNK_EDGES", 8)
     graph = small_graph(order := RNG.permutation(NODES), RNG.permutation(30))
-    model, network, facts = built(name, graph)
-    scorer = Scorer(Site(graph, torch.tensor(graph.matrix("features")), None, None), model, facts, None)
+    model, network, side_inputs = built(name, graph)
+    scorer = Scorer(Site(graph, torch.tensor(graph.matrix("features")), None, None), model, side_inputs, None)
     expected = CASES[name][1]({k: v.double() for k, v in network.state_dict().items()}, torch.tensor(X))
     for nodes in (np.arange(NODES, dtype=np.int32), np.array([2, 9], np.int32)):
         dense.assert_close(
@@ -274,11 +274,11 @@ def test_inference_matches_the_formula_in_any_order_of_nodes_and_edges(name, mon
 @pytest.mark.parametrize("name", ["gcn", "gcn walk", "sage sum"])
 def test_a_sampled_layer_is_unbiased(name):
     graph = small_graph()
-    _, network, facts = built(name, graph)
+    _, network, side_inputs = built(name, graph)
     layer, x = network.layers[0], torch.tensor(X).float()
 
     def messages(fanout, key):
-        (block,) = facts.add_to_batch(
+        (block,) = side_inputs.add_to_batch(
             graph, Neighbor(fanout=[fanout]).sample(graph, np.arange(NODES), key)
         ).blocks
         return layer.pass_then_project(x, block).detach()
@@ -291,9 +291,9 @@ def test_a_sampled_layer_is_unbiased(name):
 def test_a_sample_reaches_each_of_two_parallel_edges():
     edges = pa.table({"src": [0, 0], "dst": [1, 1], "features": vectors([[1], [2]])})
     graph = imported({"edges": edges}, directed=True, reverse=False)
-    facts = Facts(edges=edge_encoders(graph), edges_in_blocks=True)
+    side_inputs = SideInputs(edges=edge_encoders(graph), edges_in_blocks=True)
     batches = (
-        facts.add_to_batch(graph, Neighbor(fanout=[1]).sample(graph, graph.find([1]), key), key)
+        side_inputs.add_to_batch(graph, Neighbor(fanout=[1]).sample(graph, graph.find([1]), key), key)
         for key in range(8)
     )
     assert {float(batch.blocks[0].edge_features) for batch in batches} == {1, 2}

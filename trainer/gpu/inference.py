@@ -10,7 +10,7 @@ from graphmill.samplers.cuda import map_tensors
 from graphmill.storage.graph import Graph
 from graphmill.trainer.gpu.rows import HostRows, read, within_reach
 from graphmill.trainer.gpu.runtime import Gpu
-from graphmill.trainer.inference import Inference
+from graphmill.trainer.inference.layerwise import Inference
 
 _LAYER_SHARE = 0.5  # of the free memory, for one stored matrix
 

@@ -26,9 +26,9 @@ from graphmill.trainer.gpu.inference import GpuInference
 from graphmill.trainer.gpu.placement import GRAPH_SHARE, Placement, hottest, topology_bytes
 from graphmill.trainer.gpu.replay import Replay
 from graphmill.trainer.gpu.rows import HostRows, copy_to, within_reach
-from graphmill.trainer.inference import DEFAULT_MEMORY, Inference
+from graphmill.trainer.inference.layerwise import DEFAULT_MEMORY, Inference
 from graphmill.trainer.ops.backend import draw_keys, dropout_keys_from
-from graphmill.trainer.site import Loss, Site
+from graphmill.trainer.sites.site import Loss, Site
 
 _AHEAD = 2  # batches
 

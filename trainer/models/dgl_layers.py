@@ -10,10 +10,10 @@ from graphmill.common.dgl_import import import_dgl
 from graphmill.common.errors import InputError
 from graphmill.samplers import Block
 from graphmill.trainer import ops
-from graphmill.trainer.inputs import dgl_block
 from graphmill.trainer.models.gat import GatLayer
 from graphmill.trainer.models.gcn import GcnLayer, gcn_weights
 from graphmill.trainer.models.gin import GinLayer
+from graphmill.trainer.models.interop import dgl_block
 from graphmill.trainer.models.layer import Hop, Layer, LinearLayer
 from graphmill.trainer.models.network import Architecture, Network, rows_in_use
 from graphmill.trainer.models.sage import SageLayer

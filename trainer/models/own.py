@@ -16,7 +16,7 @@ from graphmill.common.section import Location
 from graphmill.samplers import Block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
-from graphmill.trainer.inputs import Inputs
+from graphmill.trainer.models.interop import Inputs
 from graphmill.trainer.models.network import NO_SIDES, Architecture, Network, Sides, rows_in_use
 
 

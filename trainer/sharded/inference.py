@@ -9,11 +9,11 @@ from torch import Tensor
 from graphmill.samplers import Block
 from graphmill.samplers.layered import neighbour_block
 from graphmill.storage.graph import Graph
-from graphmill.trainer.facts import NO_FACTS, Facts
-from graphmill.trainer.inference import Frontier, Inference
+from graphmill.trainer.inference.layerwise import Frontier, Inference
 from graphmill.trainer.sharded.exchange import Exchange
 from graphmill.trainer.sharded.layout import Layout
 from graphmill.trainer.sharded.rows import SpreadRows
+from graphmill.trainer.side_inputs import NO_SIDE_INPUTS, SideInputs
 from graphmill.trainer.team import Team
 
 _CHUNK_ROWS = 2**14
@@ -35,7 +35,7 @@ class _OwnPart(Frontier):
         return self.mine.chunks(width, edge_width)
 
     def blocks(
-        self, inputs: Frontier, width: int, edge_width: int, facts: Facts
+        self, inputs: Frontier, width: int, edge_width: int, side_inputs: SideInputs
     ) -> Iterator[tuple[slice, Block]]:
         return (
             (chunk, neighbour_block(self.graph, self.nodes[chunk]))
@@ -72,9 +72,9 @@ class ShardedInference(Inference):
         self.num_edges = sum(frontier.num_edges for frontier in self._frontiers[1:])
 
     def run(
-        self, network: Any, features: Any, facts: Facts = NO_FACTS
+        self, network: Any, features: Any, side_inputs: SideInputs = NO_SIDE_INPUTS
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
-        assert facts == NO_FACTS, "a model that reads them is not sharded"
+        assert side_inputs == NO_SIDE_INPUTS, "a model that reads them is not sharded"
         outputs = super().run(network, features)
         if self._asked is None:
             yield from outputs

@@ -50,7 +50,7 @@ def within(nodes: np.ndarray, span: range) -> np.ndarray:
     return (nodes >= span.start) & (nodes < span.stop)
 
 
-class OwnersShare(Share):
+class SortedShare(Share):
     """Seeds go to their owners, but for those that must move to a neighbour to keep the shares even."""
 
     def of(self, items: np.ndarray) -> np.ndarray:

@@ -13,18 +13,18 @@ from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_parts import NodeRange, edges_into
 from graphmill.storage.graph_tables import Nodes
-from graphmill.trainer.encoders import Encoders, by_type
 from graphmill.trainer.features import Encoder
-from graphmill.trainer.fetching import FetchingSite
-from graphmill.trainer.inference import DEFAULT_MEMORY, Inference
+from graphmill.trainer.features.encoders import Encoders, by_type
+from graphmill.trainer.inference.layerwise import DEFAULT_MEMORY, Inference
 from graphmill.trainer.sharded.edges import across_shards
 from graphmill.trainer.sharded.exchange import Exchange
 from graphmill.trainer.sharded.inference import ShardedInference
-from graphmill.trainer.sharded.layout import Layout, OwnersShare
+from graphmill.trainer.sharded.layout import Layout, SortedShare
 from graphmill.trainer.sharded.rows import SpreadRows
-from graphmill.trainer.site import Site
+from graphmill.trainer.sites.fetching import FetchingSite
+from graphmill.trainer.sites.site import Site
+from graphmill.trainer.sites.typed import TypedFeatures
 from graphmill.trainer.team import Team
-from graphmill.trainer.typed_features import TypedFeatures
 
 _COUNTED_EDGES = 2**26  # enough to tell which rows are hot
 
@@ -39,7 +39,7 @@ class ShardedSite(FetchingSite):
         precision: str,
         layout: Layout,
     ) -> None:
-        super().__init__(graph, sampler, OwnersShare(*team.share), team.gpu, precision)
+        super().__init__(graph, sampler, SortedShare(*team.share), team.gpu, precision)
         self._team, self._layout, self._batches = team, layout, 0
         self._trained_edges = edges_into(graph, layout.edges)
         self._all_edges = edges_into(graph.whole, layout.edges)

@@ -18,8 +18,8 @@ from graphmill.storage.graph import Graph, Order
 from graphmill.storage.sources import Source
 from graphmill.storage.tables import Table
 from graphmill.storage.times import NOW, as_times, just_before, require_one_clock
+from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
-from graphmill.trainer.scoring import Pass, Scorer
 from graphmill.trainer.tasks.labelled import Classification, Labelled, Regression
 from graphmill.trainer.tasks.objective import Objective
 from graphmill.trainer.tasks.task import Defaults, Output, Query, Timed, only_choice, require_given_seeds
@@ -93,7 +93,7 @@ class OnEdges(OnPairs, Labelled):
             for edges, out in self.plan(scorer, query.share.of(np.arange(graph.edges.count)))(network):
                 ids = pair_ids(graph, *(ends[edges] for ends in graph.edges.ends))
                 yield ids | _time_column(graph, edges) | objective.columns(out)
-        elif scorer.facts.edges_are_items:
+        elif scorer.side_inputs.edges_are_items:
             raise InputError(
                 "The model reads edge features, which `pairs` lack. Import them as edges instead."
             )

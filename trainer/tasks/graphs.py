@@ -13,9 +13,9 @@ from graphmill.samplers.whole import Unions
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
+from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.models.gin import Gin
-from graphmill.trainer.scoring import Pass, Scorer
 from graphmill.trainer.tasks.labelled import Classification, Labelled, Regression
 from graphmill.trainer.tasks.objective import Objective, embedding_column
 from graphmill.trainer.tasks.task import Defaults, Output, Query

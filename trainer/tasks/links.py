@@ -25,8 +25,8 @@ from graphmill.samplers.kernels import pick
 from graphmill.storage.edits import edge_keys
 from graphmill.storage.graph import Graph
 from graphmill.storage.topology import count_edges, place_edges
+from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
-from graphmill.trainer.scoring import Pass, Scorer
 from graphmill.trainer.tasks.edges import OnPairs, PairMlp, find_pairs, pair_ids
 from graphmill.trainer.tasks.metrics import ranking_metrics
 from graphmill.trainer.tasks.objective import Objective

@@ -16,8 +16,8 @@ from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph, Order
 from graphmill.storage.graph_tables import Edges, Nodes
 from graphmill.trainer import ops
+from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
-from graphmill.trainer.scoring import Pass, Scorer
 from graphmill.trainer.tasks.objective import Objective, embedding_column
 from graphmill.trainer.tasks.splits import Splits
 

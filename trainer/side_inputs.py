@@ -17,12 +17,12 @@ from graphmill.storage.graph import Graph
 from graphmill.storage.relational import RelationalTopology
 from graphmill.storage.topology import pair_keys
 from graphmill.trainer import ops
-from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder
+from graphmill.trainer.features.encoders import Encoders
 
 
 @dataclass(frozen=True)
-class Facts:
+class SideInputs:
     degrees: bool = False
     edges: Encoders | None = None
     graphs: Encoder | None = None
@@ -84,7 +84,7 @@ class Facts:
         return ops.dense_rows(ops.select(self._encoded[name], torch.tensor(rows)))
 
 
-NO_FACTS = Facts()
+NO_SIDE_INPUTS = SideInputs()
 
 
 def _degrees(graph: Graph, nodes: np.ndarray, cut: np.ndarray | None, times: np.ndarray | None) -> Tensor:
@@ -114,13 +114,13 @@ def _edge_rows(graph: Graph, keys: np.ndarray, key: int) -> np.ndarray:
     return rows
 
 
-class WithFacts(Wrapper):
-    """Another sampler's batches, with the facts added. They are always sampled on the CPU."""
+class WithSideInputs(Wrapper):
+    """Another sampler's batches, with the side inputs added. They are always sampled on the CPU."""
 
-    facts: InstanceOf[Facts]
+    side_inputs: InstanceOf[SideInputs]
 
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
-        return self.facts.add_to_batch(graph, self.inner.sample(graph, seeds, key), key)
+        return self.side_inputs.add_to_batch(graph, self.inner.sample(graph, seeds, key), key)
 
     def steps(self, graph: Graph, seeds: np.ndarray) -> int:
         return self.inner.steps(graph, seeds)
@@ -130,4 +130,4 @@ class WithFacts(Wrapper):
 
     def _batch_maker(self, graph: Graph, seeds: np.ndarray, share: Share) -> Callable[[Step], Batch]:
         make = self.inner._batch_maker(graph, seeds, share)
-        return lambda step: self.facts.add_to_batch(graph, make(step), step.key)
+        return lambda step: self.side_inputs.add_to_batch(graph, make(step), step.key)

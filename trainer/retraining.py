@@ -11,12 +11,12 @@ from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.bundle import Model
-from graphmill.trainer.encoders import by_type
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.features import Encoder
+from graphmill.trainer.features.encoders import by_type
 from graphmill.trainer.models import Network
-from graphmill.trainer.placement import site_for
 from graphmill.trainer.problem import Problem
+from graphmill.trainer.sites.placement import site_for
 from graphmill.trainer.team import Team
 
 

@@ -1,19 +1,23 @@
 """Whether each machine holds the whole graph or a shard of it, and the site that follows."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 
+import torch
 from rich.filesize import decimal
+from torch import Tensor
 
 from graphmill.common.errors import InputError
-from graphmill.common.memory import GRAPH_SHARE
-from graphmill.samplers import Sampler
+from graphmill.common.memory import GRAPH_SHARE, stays_in_memory
+from graphmill.samplers import Sampler, Share
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
-from graphmill.trainer.encoders import Encoders, by_type
 from graphmill.trainer.features import Encoder
-from graphmill.trainer.sharded import Layout, OwnersShare, open_sharded_site
-from graphmill.trainer.site import Site, open_site
-from graphmill.trainer.team import Machine, Placement, Team
+from graphmill.trainer.features.encoders import Encoders, by_type
+from graphmill.trainer.sharded import Layout, SortedShare, open_sharded_site
+from graphmill.trainer.sites.paged import PagedSite
+from graphmill.trainer.sites.site import Site
+from graphmill.trainer.sites.typed import TypedSite
+from graphmill.trainer.team import GpuUse, Machine, Placement, Team
 
 
 def site_for(
@@ -39,8 +43,30 @@ def site_for(
             layout = Layout.of(graph.num_nodes, machines, team.share.rank, placement)
             return open_sharded_site(team, graph, encoder, sampler, precision, layout)
     # With no shards too, nodes that lie close share neighbours. Other tasks' rows must keep their order.
-    share = OwnersShare(*team.share) if can_shard and team.share.size > 1 else team.share
+    share = SortedShare(*team.share) if can_shard and team.share.size > 1 else team.share
     return open_site(graph, encoder, team.gpu, sampler, share, precision)
+
+
+def open_site(
+    graph: Graph,
+    encoder: Encoder | Encoders,
+    gpu: GpuUse | None,
+    sampler: Sampler | None = None,
+    share: Share = Share(),  # noqa: B008
+    precision: str = "float32",
+) -> AbstractContextManager[Site]:
+    if isinstance(encoder, Encoders):
+        return nullcontext(TypedSite(graph, encoder, sampler, share, gpu))
+    if gpu is None:
+        rows = encoder.encode(graph)
+        is_paged = isinstance(rows, Tensor) and not stays_in_memory(rows.nbytes)
+        return nullcontext((PagedSite if is_paged else Site)(graph, rows, sampler, share))
+    from graphmill.trainer.gpu.site import open_gpu_site  # imports Triton
+
+    # Sparse rows would give each step its own shapes, and a GPU multiplies their zeros cheaply.
+    features = encoder.encode(graph, may_be_sparse=False)
+    assert isinstance(features, Tensor)
+    return open_gpu_site(graph, features, sampler, share, getattr(torch, precision), gpu.graph_bytes)
 
 
 def choose(

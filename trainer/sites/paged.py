@@ -11,9 +11,9 @@ from torch import Tensor
 
 from graphmill.common.threads import map_ahead
 from graphmill.samplers import Batch, Block
-from graphmill.trainer.inference import DEFAULT_MEMORY, Inference
+from graphmill.trainer.inference.layerwise import DEFAULT_MEMORY, Inference
 from graphmill.trainer.ops import Rows
-from graphmill.trainer.site import Site
+from graphmill.trainer.sites.site import Site
 
 _READS_IN_FLIGHT = 32
 _PAGE_VALUES = 1024

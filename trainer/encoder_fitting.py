@@ -6,8 +6,8 @@ from graphmill.common.errors import InputError
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Edges, Nodes
-from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder, Reserved, require_known
+from graphmill.trainer.features.encoders import Encoders
 from graphmill.trainer.models import Architecture
 from graphmill.trainer.tasks import Objective, OnGraphs, OnNodes, Splits, Task
 from graphmill.trainer.tasks.edges import OnEdges

@@ -15,8 +15,8 @@ from graphmill.samplers import Block
 from graphmill.samplers.layered import neighbour_block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
-from graphmill.trainer.facts import NO_FACTS, Facts
 from graphmill.trainer.models import Hop, Stack
+from graphmill.trainer.side_inputs import NO_SIDE_INPUTS, SideInputs
 
 DEFAULT_MEMORY = min(3 * 2**30, memory_limit() // 6)
 _CHUNK_VALUES = 2**22  # in a chunk's rows
@@ -65,14 +65,14 @@ class Frontier:
             start = stop
 
     def blocks(
-        self, inputs: "Frontier", width: int, edge_width: int, facts: Facts
+        self, inputs: "Frontier", width: int, edge_width: int, side_inputs: SideInputs
     ) -> Iterator[tuple[slice, Block]]:
         """Yield every edge into these nodes, chunk by chunk, as blocks on the rows of `inputs`."""
         row_of = np.empty(self.graph.num_nodes, np.int32)
         row_of[inputs.nodes] = np.arange(len(inputs))
         for chunk in self.chunks(width, edge_width):
             block = neighbour_block(self.graph, self.nodes[chunk])
-            block = facts.add_to_block(self.graph, block, self.nodes[chunk], block.sources.numpy())
+            block = side_inputs.add_to_block(self.graph, block, self.nodes[chunk], block.sources.numpy())
             yield chunk, block if inputs.is_whole else block.reading(row_of, len(inputs))
 
 
@@ -93,11 +93,11 @@ class Inference:
 
     @torch.no_grad()
     def run(
-        self, network: Stack, features: Any, facts: Facts = NO_FACTS
+        self, network: Stack, features: Any, side_inputs: SideInputs = NO_SIDE_INPUTS
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yield (nodes, outputs) of the first `depth` layers, chunk by chunk, in ascending order of nodes."""
         rows: ops.Rows | _Stream = features
-        self._held, self._facts = 0, facts
+        self._held, self._side_inputs = 0, side_inputs
         if encode := network.inputs:
             first = self._frontiers[0]
             chunks = first.chunks(max(encode.width, *encode.widths))
@@ -119,7 +119,7 @@ class Inference:
             prepared = self._store(((chunk, layer.prepare(x)) for chunk, x in chunks), len(inputs))
             return (
                 (chunk, layer.from_prepared(*self._operands(prepared, block)))
-                for chunk, block in outputs.blocks(inputs, *sizes, self._facts)
+                for chunk, block in outputs.blocks(inputs, *sizes, self._side_inputs)
             )
         if isinstance(rows, Iterator):
             stored = self._store(((chunk, [x]) for chunk, x in rows), len(inputs))
@@ -127,7 +127,7 @@ class Inference:
             stored, inputs = [rows], Frontier(inputs.graph)
         operands = (
             (chunk, self._operands(stored, block))
-            for chunk, block in outputs.blocks(inputs, *sizes, self._facts)
+            for chunk, block in outputs.blocks(inputs, *sizes, self._side_inputs)
         )
         return ((chunk, layer.from_inputs(x, block)) for chunk, ((x,), block) in operands)
 

@@ -1,20 +1,16 @@
 """A site whose features are not one matrix, so that each batch's rows are fetched on the host first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from graphmill.samplers import Batch, Sampler, Share
 from graphmill.storage.graph import Graph
-from graphmill.trainer.encoders import Encoders
-from graphmill.trainer.inference import DEFAULT_MEMORY, Inference
-from graphmill.trainer.site import GpuUse, Loss, Site
-from graphmill.trainer.typed_features import TypedFeatures, local_rows
+from graphmill.trainer.sites.site import Loss, Site
+from graphmill.trainer.team import GpuUse
 
 Fetched = tuple[Any, Batch]  # rows, and a batch whose first block reads them
 
@@ -53,25 +49,3 @@ class FetchingSite(Site):
 
         moved = map_tensors(self._gpu.upload, tree)
         return moved.to(self._dtype) if isinstance(moved, Tensor) else moved
-
-
-class TypedSite(FetchingSite):
-    """One machine's site for a graph with several node types."""
-
-    def __init__(
-        self, graph: Graph, encoders: Encoders, sampler: Sampler | None, share: Share, gpu: GpuUse | None
-    ) -> None:
-        super().__init__(graph, sampler, share, gpu, "float32")
-        self.features = TypedFeatures(
-            graph, encoders, partial(local_rows, may_be_sparse=not gpu), self._upload
-        )
-
-    def epoch(self, seeds: np.ndarray, key: int, first_step: int) -> Iterator[Fetched]:
-        return map(self._fetch, super().epoch(seeds, key, first_step))
-
-    def inference(self, nodes: np.ndarray | None, depth: int, memory: int = DEFAULT_MEMORY) -> Inference:
-        if self._gpu is None:
-            return super().inference(nodes, depth, memory)
-        from graphmill.trainer.gpu.inference import GpuInference
-
-        return GpuInference(self._gpu, self.graph.whole, nodes, depth, memory)

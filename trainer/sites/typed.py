@@ -1,21 +1,46 @@
 """The input rows of a graph with several node types, each kept at its own width."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from graphmill.samplers import Block
+from graphmill.samplers import Block, Sampler, Share
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Nodes
 from graphmill.trainer import ops
-from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder
+from graphmill.trainer.features.encoders import Encoders
+from graphmill.trainer.inference.layerwise import DEFAULT_MEMORY, Inference
 from graphmill.trainer.models.type_inputs import TypedRows
+from graphmill.trainer.sites.fetching import Fetched, FetchingSite
+from graphmill.trainer.team import GpuUse
 
 Reader = Callable[[np.ndarray], ops.Rows]  # of some nodes' rows
+
+
+class TypedSite(FetchingSite):
+    """One machine's site for a graph with several node types."""
+
+    def __init__(
+        self, graph: Graph, encoders: Encoders, sampler: Sampler | None, share: Share, gpu: GpuUse | None
+    ) -> None:
+        super().__init__(graph, sampler, share, gpu, "float32")
+        self.features = TypedFeatures(
+            graph, encoders, partial(_local_rows, may_be_sparse=not gpu), self._upload
+        )
+
+    def epoch(self, seeds: np.ndarray, key: int, first_step: int) -> Iterator[Fetched]:
+        return map(self._fetch, super().epoch(seeds, key, first_step))
+
+    def inference(self, nodes: np.ndarray | None, depth: int, memory: int = DEFAULT_MEMORY) -> Inference:
+        if self._gpu is None:
+            return super().inference(nodes, depth, memory)
+        from graphmill.trainer.gpu.inference import GpuInference
+
+        return GpuInference(self._gpu, self.graph.whole, nodes, depth, memory)
 
 
 class TypedFeatures:
@@ -58,7 +83,7 @@ class TypedFeatures:
         return TypedRows([read(part) for read, part in zip(self._readers, parts, strict=True)])
 
 
-def local_rows(nodes: Nodes, encoder: Encoder, *, may_be_sparse: bool) -> Reader:
+def _local_rows(nodes: Nodes, encoder: Encoder, *, may_be_sparse: bool) -> Reader:
     rows = encoder.encode(nodes, may_be_sparse=may_be_sparse)
     return lambda some: ops.select(rows, torch.from_numpy(some - nodes.start))
 

@@ -12,10 +12,10 @@ from graphmill.samplers.whole import Edgeless, Enclosing
 from graphmill.storage.relational import RelationalTopology
 from graphmill.storage.times import NOW
 from graphmill.trainer import ops
-from graphmill.trainer.facts import Facts
-from graphmill.trainer.inference import DEFAULT_MEMORY
+from graphmill.trainer.inference.layerwise import DEFAULT_MEMORY
 from graphmill.trainer.models import Architecture, Network, Stack
-from graphmill.trainer.site import Site
+from graphmill.trainer.side_inputs import SideInputs
+from graphmill.trainer.sites.site import Site
 
 FANOUT = 20  # of a sample that stands for all the neighbours
 _EDGES_IN_ONE_PASS = 2**22
@@ -35,12 +35,12 @@ class Scorer:
         self,
         site: Site,
         model: Architecture,
-        facts: Facts,
+        side_inputs: SideInputs,
         by_time: Sampler | None,
         memory: int = DEFAULT_MEMORY,
     ) -> None:
         """Seeds of different times share no rows, so `by_time` samples for each, as it did in training."""
-        self.site, self.graph, self.model, self.facts = site, site.graph.whole, model, facts
+        self.site, self.graph, self.model, self.side_inputs = site, site.graph.whole, model, side_inputs
         self._memory, self._depth, self._by_time = memory, model.layers or 0, by_time
 
     def of_nodes(
@@ -62,7 +62,7 @@ class Scorer:
             assert isinstance(network, Stack)
             table = None if network.inputs else network.table
             features = self.site.features if table is None else table.weight.detach()
-            for some, out in exact.run(network, features, self.facts):
+            for some, out in exact.run(network, features, self.side_inputs):
                 yield some, out if hidden else network.output(out)
 
         return run
@@ -100,13 +100,13 @@ class Scorer:
                 )
                 yield (
                     items[some],
-                    read(network, *self.site.load(self.facts.add_to_batch(self.graph, batch))).float(),
+                    read(network, *self.site.load(self.side_inputs.add_to_batch(self.graph, batch))).float(),
                 )
 
         return run
 
     def edge_features(self, rows: np.ndarray) -> Tensor | None:
-        features = self.facts.of_edges(self.graph, rows) if self.facts.edges_are_items else None
+        features = self.side_inputs.of_edges(self.graph, rows) if self.side_inputs.edges_are_items else None
         return features if features is None else features.to(self.site.device)
 
     def _depth_of(self, hidden: bool) -> int:
