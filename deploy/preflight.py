@@ -12,7 +12,7 @@ from graphmill.storage.graph import open_graph
 from graphmill.storage.sources import Source
 from graphmill.storage.table_files import file_versions
 from graphmill.storage.tables import Table
-from graphmill.trainer.placement import require_possible
+from graphmill.trainer.sites.placement import require_possible
 from graphmill.trainer.tasks import OnGraphs
 from graphmill.trainer.tasks.edges import OnPairs
 

@@ -19,8 +19,7 @@ from graphmill.common.errors import InputError
 from graphmill.common.section import Section
 from graphmill.common.threads import thread_count
 from graphmill.deploy.session import Node, check_address
-from graphmill.trainer.site import GpuUse
-from graphmill.trainer.team import HOT_ROWS, Placement
+from graphmill.trainer.team import HOT_ROWS, GpuUse, Placement
 
 _MAX_WORKERS = 1024
 

@@ -13,7 +13,7 @@ from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.trainer.bundle import Model
 from graphmill.trainer.inference import DEFAULT_MEMORY
-from graphmill.trainer.output import PartedOutput, write_parts
+from graphmill.trainer.inference.output import PartedOutput, write_parts
 from graphmill.trainer.progress import show_progress
 from graphmill.trainer.tasks import Query
 from graphmill.trainer.team import Team

@@ -33,10 +33,10 @@ from graphmill.trainer.bundle import Description, Model
 from graphmill.trainer.checkpoint import Epoch
 from graphmill.trainer.loop import Outcome, fit
 from graphmill.trainer.models import Own
-from graphmill.trainer.placement import require_possible
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.progress import show_progress
-from graphmill.trainer.succession import rescore, started_from
+from graphmill.trainer.retraining import rescore, started_from
+from graphmill.trainer.sites.placement import require_possible
 from graphmill.trainer.team import Event, Team
 
 Value = TypeVar("Value")

@@ -5,7 +5,7 @@ from graphmill.common import devices
 from graphmill.common.threads import limit_threads
 from graphmill.deploy import resources
 from graphmill.deploy.resources import Grant, Resources
-from graphmill.trainer.site import GpuUse
+from graphmill.trainer.team import GpuUse
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from graphmill.deploy.session import Fault, Node
 from graphmill.deploy.workers import on_workers
 from graphmill.storage.importer import import_tables
 from graphmill.storage.sources import Data
-from graphmill.trainer import output
-from graphmill.trainer.site import GpuUse
+from graphmill.trainer.inference import output
+from graphmill.trainer.team import GpuUse
 
 DEATH, BUG = Fault("worker 1 died"), Fault("worker 0 raised KeyError()", raised=True)
 NO_ROOM = Fault("no room", unplaced=True)
