@@ -21,7 +21,7 @@ from ray.util.queue import Queue
 
 from graphmill.common.errors import GraphmillError, InputError
 from graphmill.common.threads import map_ahead
-from graphmill.deploy.session import Attempt, Fault, Node, answers
+from graphmill.deploy.session import Attempt, Fault, Node, answers, kill_descendants
 
 _POLL_SECONDS = 1.0  # each poll takes a little time from a worker
 _MOST_TASKS = 32  # each holds a partition in this machine's object store
@@ -176,6 +176,7 @@ def main(parent: Connection) -> None:
         pass  # the parent has finished, or died
     finally:
         ray.shutdown()
+        kill_descendants(os.getpid())  # the parent does so too, unless it was killed
         shutil.rmtree(scratch, ignore_errors=True)
 
 

@@ -85,6 +85,10 @@ class Session:
             raise answer
         return answer
 
+    def cluster_nodes(self) -> list[Node] | None:
+        """Return the cluster's machines, or None for a private Ray, which this does not start."""
+        return self.call("nodes") if self.address else None
+
     def log(self) -> str:
         """Return what Ray and the workers have printed."""
         size = os.fstat(self._log.fileno()).st_size
@@ -154,9 +158,25 @@ def private_environment(scratch: Path) -> dict[str, str]:
     }
 
 
+def kill_descendants(leader: int) -> None:
+    """Kill what the leader of a POSIX session started, orphans too.
+
+    Ray gives its node a second to end the workers, and then kills the node. Each worker has a process group
+    of its own, so one that hangs on its way out would stay for ever. It does remain in the session.
+    """
+    import psutil  # which a run without Ray need not load
+
+    for pid in set(psutil.pids()) - {leader}:
+        with suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGKILL)
+
+
 def _end(child: subprocess.Popen[bytes]) -> None:
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(_SECONDS_TO_SHUT_DOWN)
-    with suppress(ProcessLookupError):
-        os.killpg(child.pid, signal.SIGKILL)
-    child.wait()
+    try:
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_SECONDS_TO_SHUT_DOWN)
+    finally:  # also on a second Ctrl-C
+        child.kill()
+        kill_descendants(child.pid)
+        child.wait()

@@ -3,6 +3,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from graphs import COMMAND, command, communities, train, write_job
 
 import graphmill as gm
+from graphmill.deploy import session
 
 
 def test_a_workers_error_reaches_the_user_as_it_is_and_ray_leaves_nothing_behind():
@@ -39,14 +41,32 @@ def test_ray_stays_on_loopback_and_ends_with_a_killed_driver_whose_run_resumes()
     assert len(family) > 4
     assert addresses
     assert all(map(is_loopback, addresses)), addresses
-    _, alive = psutil.wait_procs(list(family), timeout=45)
-    assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+    assert_end(family)
 
     (record,) = json.loads(command("runs", "list", "--json").stdout)
     assert record["status"] == "interrupted"
     resumed = json.loads(command("runs", "resume", record["run"], "resources.workers=1", "--json").stdout)
     assert np.array_equal([epoch["epoch"] for epoch in resumed["epochs"]], range(1, 201))
     assert resumed["metrics"]["test"]["accuracy"] > 0.9
+
+
+def test_an_orphan_in_a_process_group_of_its_own_is_killed():
+    """Ray's workers are such, once Ray has killed their node."""
+    orphan = "subprocess.Popen(['sleep', '90'], process_group=0, stdout=subprocess.DEVNULL)"
+    script = [sys.executable, "-c", f"import subprocess; print({orphan}.pid)"]
+    with subprocess.Popen(script, stdout=subprocess.PIPE, start_new_session=True) as child:
+        process = psutil.Process(int(child.stdout.readline()))
+        session._end(child)
+    assert_end([process])
+
+
+def assert_end(processes):
+    deadline = time.monotonic() + 45
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, process
+                time.sleep(0.02)
 
 
 def sockets(processes):
