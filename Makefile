@@ -22,7 +22,7 @@ $(LINKED): .venv/locked pyproject.toml
 demo: install
 	$(BIN)/graphmill demo demo
 	@echo "== The features alone, with no edges"
-	$(BIN)/graphmill train demo/fraud.yaml name=no_edges data.edges.path=no_transfers.parquet
+	$(BIN)/graphmill train demo/fraud.yaml name=no_edges model.type=mlp
 	@echo "== With the graph"
 	$(BIN)/graphmill train demo/fraud.yaml
 	$(BIN)/graphmill predict fraud --out demo/predictions.parquet

@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from graphmill.deploy.client import Client
     from graphmill.deploy.importing import import_graph
     from graphmill.deploy.job import Job
+    from graphmill.deploy.runs import Result
     from graphmill.deploy.schedules import Scheduler
-    from graphmill.deploy.scoring import score
-    from graphmill.deploy.training import Result, load_model, resume, train
+    from graphmill.deploy.scoring import load_model, score
+    from graphmill.deploy.training import resume, train
     from graphmill.storage.append import append
     from graphmill.storage.conversions import from_dgl, from_pyg
     from graphmill.storage.graph import Graph, open_graph
@@ -49,23 +50,26 @@ __all__ = [
 
 _PACKAGES = {"ops": "trainer.ops", "samplers": "samplers"}
 _HOMES = {
+    "common.dgl_import": ["import_dgl"],
     "common.errors": ["GraphmillError", "InputError"],
     "deploy.client": ["Client"],
-    "deploy.schedules": ["Scheduler"],
-    "storage.append": ["append"],
     "deploy.importing": ["import_graph"],
     "deploy.job": ["Job"],
-    "deploy.scoring": ["score"],
-    "deploy.training": ["Result", "load_model", "resume", "train"],
-    "storage.graph": ["Graph", "open_graph"],
-    "common.dgl_import": ["import_dgl"],
+    "deploy.runs": ["Result"],
+    "deploy.schedules": ["Scheduler"],
+    "deploy.scoring": ["load_model", "score"],
+    "deploy.training": ["resume", "train"],
+    "storage.append": ["append"],
     "storage.conversions": ["from_dgl", "from_pyg"],
+    "storage.graph": ["Graph", "open_graph"],
     "trainer.bundle": ["Model"],
     "trainer.loader": ["Loader"],
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("graphmill")
     if name in _PACKAGES:
         return import_module(f"graphmill.{_PACKAGES[name]}")
     for module, names in _HOMES.items():

@@ -36,7 +36,6 @@ def write_demo(folder: Path) -> Path:
         job.write_text(_JOB)
     pq.write_table(_accounts(rng, ids, rings), folder / "accounts.parquet")
     pq.write_table(transfers, folder / "transfers.parquet")
-    pq.write_table(transfers[:0], folder / "no_transfers.parquet")  # to see what the features alone can do
     return job
 
 

@@ -33,7 +33,7 @@ def collect_garbage(
     records, scheduler = home.records(), Scheduler(home.path)
     runs = _unneeded_runs(home, records, keep, before)
     gone = {record.run for record in runs}
-    references = [
+    references = [  # each is a graph's path, with or without @VERSION
         f"{record.graph}@{record.graph_version}" if record.graph else record.job.get("graph")
         for record in records
         if record.run not in gone
@@ -47,7 +47,7 @@ def collect_garbage(
     folders = [home.run(record.run).folder for record in runs]
     manifests, unlisted = list[Place](), list[Place]()
     for root in sorted(roots, key=str):
-        old, files = _unneeded(root, in_use[root], keep, before)
+        old, files = _unneeded_files(root, in_use[root], keep, before)
         manifests, unlisted = manifests + old, unlisted + files
     files = [*manifests, *unlisted, *(path for folder in folders for path in _files(folder))]
     freed = {"runs": [record.run for record in runs], "versions": len(manifests), "files": len(files)}
@@ -72,7 +72,7 @@ def _unneeded_runs(home: Workspace, records: list[Record], keep: int, before: fl
         recent = {record.run for record in [*finished[-keep:], *theirs[-keep:]]}
         for record in theirs:
             is_young = (record.ended or record.started).timestamp() > before
-            if record.run in recent or is_young or record.status in ("pending", "running"):
+            if record.run in recent or is_young or record.is_live:
                 kept.add(record.run)
                 if record.started_from and record.status != "finished":  # it resumes from that model too
                     numbers.append(record.started_from)
@@ -80,7 +80,9 @@ def _unneeded_runs(home: Workspace, records: list[Record], keep: int, before: fl
     return [record for record in records if record.run not in kept]
 
 
-def _unneeded(root: Place, in_use: set[int], keep: int, before: float) -> tuple[list[Place], list[Place]]:
+def _unneeded_files(
+    root: Place, in_use: set[int], keep: int, before: float
+) -> tuple[list[Place], list[Place]]:
     """Return the manifests to delete, and the files that no other lists.
 
     A file that an import or an append has yet to commit is spared by its age alone.

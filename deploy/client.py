@@ -21,8 +21,8 @@ from graphmill.common.files import Place, locate
 from graphmill.deploy.job import Job
 from graphmill.deploy.parcel import pack
 from graphmill.deploy.preflight import check_job
-from graphmill.deploy.runs import Record, Run
-from graphmill.deploy.training import Result, change_resources, job_of
+from graphmill.deploy.runs import Record, Result, Run
+from graphmill.deploy.training import job_of
 from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import open_graph
 
@@ -34,7 +34,10 @@ _ENDED = ("SUCCEEDED", "FAILED", "STOPPED")
 
 
 class Client:
-    """The token is `token`, else RAY_AUTH_TOKEN, else in RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token."""
+    """Sends jobs to the Ray dashboard at `address`. The cluster must see the workspace too.
+
+    The token is `token`, else RAY_AUTH_TOKEN, else in RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token.
+    """
 
     def __init__(
         self, address: str, workspace: str | Place | None = None, *, token: str | None = None
@@ -50,14 +53,14 @@ class Client:
         """Check a job, and start it. Of all calls with the same job name and `key`, only one starts a run."""
         job = Job.of(job)
         check_job(job)
-        self._call("GET", "version")
+        self._call("GET", "version")  # a wrong address or token must leave no run
         name = key and f"key-{xxhash.xxh3_64_hexdigest(f'{job.name}/{key}'.encode())}"
         run = self.home.new_run(name)
         if not run.record.is_file():
             self.require_visible(job)
             with suppress(FileExistsError):
-                run.write(Record(run=run.folder.name, name=job.name, job=job.as_given()), replace=False)
-        return self.send(run.folder.name, again=False)
+                run.write(Record(run=run.id, name=job.name, job=job.as_given()), replace=False)
+        return self.send(run.id, again=False)
 
     def run(self, name: str) -> "Submission":
         """Attach to a run by its id, from any process."""
@@ -67,28 +70,29 @@ class Client:
         """Start a run that the workspace has a record of. With `again`, carry on one that ended early."""
         submission = self.run(name)
         run, record = submission.run, submission.run.read()
-        if not record.submissions or (again and submission.status() in ("failed", "interrupted")):
+        is_unsent = record.status == "pending" and not record.submissions
+        if is_unsent or (again and submission.status() in ("failed", "interrupted")):
+            job_of(record, overrides)  # a bad override must not reach the stored record
             record.cluster, record.submissions = self.address, record.submissions + 1
             record.status, record.error = "pending", None
-            change_resources(record, overrides)
             if run.claim_submission(record.submissions):
                 run.forget_stop()
                 run.write(record)
         if record.status == "pending":  # whoever wrote that may have died before it sent the job
             task = {"workspace": str(self.home.path), "run": name}
-            self._start(f"{name}-{record.submissions}", job_of(record), task)
+            self._start(_job_id(record), job_of(record), task)
         return submission
 
     def state_of(self, record: Record) -> dict[str, Any] | None:
-        return self._call("GET", f"jobs/{record.run}-{record.submissions}", missing_ok=True)
+        """Return what Ray knows of the run's last submission, if anything."""
+        return self._call("GET", f"jobs/{_job_id(record)}", missing_ok=True)
 
     def stop(self, record: Record) -> None:
-        self._call("POST", f"jobs/{record.run}-{record.submissions}/stop", missing_ok=True)
+        self._call("POST", f"jobs/{_job_id(record)}/stop", missing_ok=True)
 
     def last_words(self, submission: str) -> str:
-        lines = (
-            (self._call("GET", f"jobs/{submission}/logs", missing_ok=True) or {}).get("logs", "").splitlines()
-        )
+        answer = self._call("GET", f"jobs/{submission}/logs", missing_ok=True) or {}
+        lines = answer.get("logs", "").splitlines()
         return lines[-1].removeprefix("error: ") if lines else ""
 
     def require_visible(self, job: Job) -> None:
@@ -158,7 +162,7 @@ class Submission:
     """A run on a cluster. Once it has started, all but `stop` read only the workspace."""
 
     def __init__(self, client: Client, run: Run) -> None:
-        self._client, self.run, self.id = client, run, run.folder.name
+        self._client, self.run, self.id = client, run, run.id
 
     def status(self) -> str:
         """Return pending, running, finished, failed or interrupted."""
@@ -169,12 +173,12 @@ class Submission:
 
     def follow(self) -> Iterator[str]:
         """Yield the log's lines as they come, until the run ends."""
-        return self.run.follow(lambda: self._attended().status)
+        return self.run.follow(self._attended)
 
     def wait(self, timeout: float | None = None) -> Result:
         """Return the result, or raise the run's error."""
         started = time.monotonic()
-        while (record := self._attended()).status in ("pending", "running"):
+        while (record := self._attended()).is_live:
             if timeout is not None and time.monotonic() - started > timeout:
                 raise TimeoutError(f"The run {self.id} is still {record.status} after {timeout:g} s.")
             time.sleep(_POLL_SECONDS)
@@ -211,6 +215,10 @@ class Submission:
                 record.status, record.error = "interrupted", "It was stopped before it began."
             self.run.write(record)
         return record
+
+
+def _job_id(record: Record) -> str:
+    return f"{record.run}-{record.submissions}"
 
 
 def _stored_token() -> str:

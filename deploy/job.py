@@ -17,6 +17,8 @@ from graphmill.trainer.recipe import Recipe
 
 
 class Job(Recipe):
+    """What to train on, and how. Each section may be given as a mapping; docs/settings.md lists the keys."""
+
     name: Annotated[str, Field(pattern=NAME, coerce_numbers_to_str=True)] = "model"
     """The model's name in the workspace. Default: the job file's stem."""
     data: Data | None = None
@@ -40,6 +42,7 @@ class Job(Recipe):
 
     @classmethod
     def of(cls, job: "Job | dict[str, Any] | str | Path") -> "Job":
+        """Take a job, its settings, or the path of its file."""
         with as_input_error("job"):
             return cls.load(job) if isinstance(job, str | Path) else cls.model_validate(job)
 

@@ -13,7 +13,8 @@ from graphmill.storage.sources import Data
 
 _MAX_FILE_BYTES = 2**20
 _MAX_DEPTH = 32
-_SHORT_FORMS = {"data": "edges", "nodes": "path", "edges": "path", "graphs": "path"}  # for all else, type
+# The key that a section's short form stands for, as `nodes: n.csv` does. For all other sections it is `type`.
+_SHORT_FORMS = {"data": "edges", "nodes": "path", "edges": "path", "graphs": "path"}
 
 
 def read_job_file(path: Path) -> dict[str, Any]:
@@ -55,10 +56,9 @@ def _assign(values: Any, place: str, value: Any) -> None:
     *sections, last = place.split(".")
     short_form = "type"
     for name in sections:
-        key, short_form = (
-            _key(values, name, place),
-            short_form if name.isdecimal() else _SHORT_FORMS.get(name, "type"),
-        )
+        key = _key(values, name, place)
+        if not name.isdecimal():  # an item of a list has the list's short form
+            short_form = _SHORT_FORMS.get(name, "type")
         section = (values[key] if isinstance(values, list) else values.get(key)) or {}
         if isinstance(section, str):
             section = {short_form: section}

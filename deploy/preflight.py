@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from graphmill.common.errors import InputError, suggest
 from graphmill.deploy.job import Job
@@ -27,13 +28,9 @@ def check_job(job: Job) -> None:
     noun = "graph" if isinstance(job.task, OnGraphs) else "edge" if isinstance(job.task, OnPairs) else "node"
     known = _columns(job)[noun]
     for key in ("label", "split"):
-        name = getattr(job.task, key, None)
-        if (
-            known
-            and isinstance(name, str)
-            and (key, name) != ("split", "time")
-            and not spellings([name], known)
-        ):
+        name: Any = getattr(job.task, key, None)
+        names_a_column = isinstance(name, str) and (key, name) != ("split", "time")
+        if known and names_a_column and not spellings([name], known):
             hint = suggest(name, known)
             raise InputError(f"The {noun}s have no column {name!r}. {hint} Name the column in task.{key}.")
 

@@ -4,23 +4,27 @@ Both are logs of numbered files, each of which is created once. So every change 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from graphmill.common.document import Document
 from graphmill.common.errors import InputError, suggest
-from graphmill.common.files import Place, in_order, write_text
+from graphmill.common.files import Place, in_order
 from graphmill.common.threads import map_ahead
 
 NAME = r"^\w[\w.-]{0,99}$"
 _READS_IN_FLIGHT = 16
 
-Entry = TypeVar("Entry", bound=BaseModel)
+Entry = TypeVar("Entry", bound=Document)
 
 
-class Version(BaseModel):
+class Version(Document):
+    """A finished run's model, numbered from 1 under its job's name."""
+
     name: str
     version: int = 0
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
@@ -34,7 +38,9 @@ class Version(BaseModel):
         return f"{self.name}@{self.version}"
 
 
-class Change(BaseModel):
+class Change(Document):
+    """A change of the version that a name stands for."""
+
     action: Literal["promote", "rollback"]
     version: int  # the one that is promoted afterwards
     reason: str
@@ -45,17 +51,20 @@ class _Log(Generic[Entry]):
     def __init__(self, folder: Place, kind: type[Entry]) -> None:
         self._folder, self._kind = folder, kind
 
+    def paths(self) -> list[Place]:
+        return in_order(self._folder, "[0-9]*.json")
+
+    def path(self, number: int) -> Place:
+        return self._folder / f"{number:08}.json"
+
     def read(self) -> list[Entry]:
-        paths = in_order(self._folder, "[0-9]*.json")
-        contents = map_ahead(lambda path: path.read_bytes(), paths, _READS_IN_FLIGHT * (len(paths) > 2))
-        return list(map(self._kind.model_validate_json, contents))
+        paths = self.paths()
+        return list(map_ahead(self._kind.read, paths, _READS_IN_FLIGHT * (len(paths) > 2)))
 
     def add(self, entry: Entry, after: list[Entry]) -> bool:
         """Add an entry, unless the log has grown since `after` was read."""
         try:
-            write_text(
-                self._folder / f"{len(after) + 1:08}.json", entry.model_dump_json(indent=1), replace=False
-            )
+            entry.write(self.path(len(after) + 1), replace=False)
         except FileExistsError:
             return False
         return True
@@ -75,13 +84,14 @@ class Lineage:
         return self._changes.read()
 
     def version(self, number: int) -> Version:
-        if not 1 <= number <= len(versions := self.versions()):
-            raise InputError(f"{self.name} has no version {number}. Its newest is {len(versions)}.")
-        return versions[number - 1]
+        if not (path := self._versions.path(number)).is_file():
+            newest = len(self._versions.paths())
+            raise InputError(f"{self.name} has no version {number}. Its newest is {newest}.")
+        return Version.read(path)
 
-    def promoted(self, changes: list[Change] | None = None) -> Version | None:
-        changes = self.changes() if changes is None else changes
-        return self.version(changes[-1].version) if changes else None
+    def promoted(self) -> Version | None:
+        paths = self._changes.paths()
+        return self.version(Change.read(paths[-1]).version) if paths else None
 
     def register(self, version: Version) -> Version:
         """Give a run's model the next number, or return the one that it already has."""
@@ -151,13 +161,14 @@ class Registry:
         return version
 
     def listing(self, name: str | None = None) -> list[dict[str, Any]]:
+        """Describe each version of one name, or of all."""
         rows: list[dict[str, Any]] = []
         for lineage in map(self.known, [name] if name else self.names()):
-            changes = lineage.changes()
+            changes, promoted = defaultdict(list), None
+            for change in lineage.changes():
+                changes[change.version].append(change.model_dump(mode="json"))
+                promoted = change.version
             for version in lineage.versions():
-                mine = [
-                    change.model_dump(mode="json") for change in changes if change.version == version.version
-                ]
-                is_promoted = bool(changes) and changes[-1].version == version.version
-                rows.append(version.model_dump(mode="json") | {"promoted": is_promoted, "changes": mine})
+                history = {"promoted": version.version == promoted, "changes": changes[version.version]}
+                rows.append(version.model_dump(mode="json") | history)
         return rows

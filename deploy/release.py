@@ -1,4 +1,4 @@
-"""The `release` section of a job, and the gate that a new model must pass to be promoted."""
+"""The `release` section of a job, with the rule that a new model must pass to be promoted."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,6 @@ from pydantic import NonNegativeFloat
 
 from graphmill.common.section import Location, Section
 from graphmill.deploy.registry import Version
-from graphmill.trainer.tasks.amounts import Amounts
 from graphmill.trainer.tasks.objective import Objective
 
 Scores = dict[str, float]
@@ -31,10 +30,6 @@ class Release(Section):
 
     def judge(self, objective: Objective, new: Scores, current: Version, rescored: Scores | str) -> Verdict:
         """Compare validation scores. `rescored` has the current model's, or why it has none."""
-        if (
-            isinstance(objective, Amounts) and objective.metric == "loss"
-        ):  # which is in each model's own units
-            objective = objective.model_copy(update={"metric": "mae" if objective.log else "rmse"})
         metric = objective.metric
         if isinstance(rescored, str):
             return Verdict(False, f"it cannot be compared with {current}: {rescored}")

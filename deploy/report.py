@@ -38,7 +38,7 @@ def report(home: Workspace, name: str) -> str:
     sections = {
         "Scores": _scores(record),
         "Curves": _curves(record),
-        "Errors on the held-out rows": _errors(record.errors),
+        "Errors on the held-out rows": _errors(record.held_out_errors),
         "Where the time went": _times(record),
         "Lineage": _lineage(home, record),
         "Job": f"<pre>{escape(job)}</pre>",

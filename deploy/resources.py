@@ -1,5 +1,6 @@
 """What a job asks of a machine or a cluster, and what it gets."""
 
+import math
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Annotated, Any
@@ -26,6 +27,8 @@ _MAX_WORKERS = 1024
 
 @dataclass(frozen=True)
 class Grant:
+    """A job's resources, with every default chosen."""
+
     workers: int  # the most
     cpus_per_worker: int | None  # None lets a lone worker use all that its process may
     gpu: GpuUse | None  # for each worker
@@ -110,10 +113,11 @@ class Resources(Section):
 
     def _on_cluster(self, nodes: list[Node]) -> Grant:
         has_gpus = any(node.gpus for node in nodes)
-        gpu = self._gpu_use if (has_gpus if self.gpus_per_worker is None else self.gpus_per_worker) else None
+        wants_gpus = has_gpus if self.gpus_per_worker is None else self.gpus_per_worker
+        gpu = self._gpu_use if wants_gpus else None
         usable = [node for node in nodes if node.gpus or not gpu]
         workers = self.most_workers or max(1, sum(node.gpus if gpu else 1 for node in usable))
-        shares = [node.cpus // (node.gpus if gpu else -(-workers // len(usable))) for node in usable]
+        shares = [node.cpus // (node.gpus if gpu else math.ceil(workers / len(usable))) for node in usable]
         grant = Grant(workers, self.cpus_per_worker or max(1, min(shares, default=1)), gpu)
         if (room := grant.room_on(nodes)) < (self.fewest_workers or workers) and not self.wait_seconds:
             raise InputError(

@@ -5,11 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from graphmill.common.document import Document
 from graphmill.common.errors import GraphmillError, InputError, Outage
 from graphmill.common.files import Place, write_text
 from graphmill.common.signals import raise_if_signalled
@@ -23,37 +25,61 @@ class Stopped(GraphmillError):
     """`runs stop` asked for the run to end."""
 
 
-class Record(BaseModel):
+class Record(Document):
     """The content of a run's run.json."""
 
-    format: int = 1
     run: str
     name: str
     status: Literal["pending", "running", "finished", "failed", "interrupted"] = "pending"
     started: datetime = Field(default_factory=lambda: datetime.now(UTC))
     ended: datetime | None = None
-    graph: str | None = None  # until the tables are imported
+    graph: str | None = None  # None until the tables are imported
     graph_version: int | None = None
     job: dict[str, Any]  # once it has a graph, with every default resolved
     libraries: dict[str, str] = {}
     cluster: str | None = None  # the Jobs API that it was last sent to
-    submissions: int = 0
+    submissions: int = 0  # how often it was sent
     error: str | None = None
     started_from: int | None = None  # the registered version whose weights it began with
     model: str | None = None
     version: int | None = None
     promoted: bool = False
-    verdict: str | None = None
+    verdict: str | None = None  # why it was promoted, or was not
     best_epoch: int | None = None
     metrics: dict[str, dict[str, float]] = {}
     seconds: dict[str, float] = {}  # by phase, in the last process that worked on it
-    errors: dict[str, Any] = {}  # on the held-out rows, for the report
+    held_out_errors: dict[str, Any] = {}  # a confusion matrix or residuals, for the report
     epochs: list[dict[str, Any]] = []
+
+    @property
+    def is_live(self) -> bool:
+        return self.status in ("pending", "running")
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a finished run made."""
+
+    run: str
+    model: str  # the bundle's path
+    version: int  # in the registry
+    promoted: bool
+    graph: str
+    graph_version: int
+    best_epoch: int
+    metrics: dict[str, dict[str, float]]  # of the best epoch's model, by split
+    epochs: list[dict[str, Any]] = field(repr=False)
+
+    @classmethod
+    def of(cls, record: Record) -> "Result":
+        return cls(**record.model_dump(include={item.name for item in fields(cls)}))
 
 
 class Run:
+    """A run's folder. Any process may read it, and the one that works on the run is inside `owned`."""
+
     def __init__(self, folder: Place) -> None:
-        self.folder, self.lease = folder, Lease(folder)
+        self.id, self.folder, self.lease = folder.name, folder, Lease(folder)
         self.checkpoint, self.model = folder / "checkpoint.safetensors", folder / "model"
         self.record, self.ray_log = folder / "run.json", folder / "ray.log"
         self._log, self._stop = folder / "log.txt", folder / "stop"
@@ -63,15 +89,15 @@ class Run:
 
     def read(self) -> Record:
         """Return the record. A run is running only while a process holds its lease."""
-        record = Record.model_validate_json(self.record.read_bytes())
+        record = Record.read(self.record)
         if record.status == "running" and not self.lease.is_held():
-            record = Record.model_validate_json(self.record.read_bytes())  # it may just have ended
+            record = Record.read(self.record)  # it may just have ended
             record.status = "interrupted" if record.status == "running" else record.status
         return record
 
     def write(self, record: Record, *, replace: bool = True) -> None:
         self.lease.require()
-        write_text(self.record, record.model_dump_json(indent=1), replace=replace)
+        record.write(self.record, replace=replace)
 
     def log(self) -> str:
         return self._log.read_bytes().decode() if self._log.is_file() else ""
@@ -89,30 +115,28 @@ class Run:
         return self._stop.is_file()
 
     def claim_submission(self, number: int) -> bool:
-        """Of all who would send this run for the same time, let one say so in the record."""
+        """Of all processes that would make the submission with this number, only one gets True."""
         try:
             write_text(self.folder / f"submissions/{number}", secrets.token_hex(8), replace=False)
         except FileExistsError:
             return False
         return True
 
-    def follow(self, status: Callable[[], str] | None = None) -> Iterator[str]:
+    def follow(self, read: Callable[[], Record] | None = None) -> Iterator[str]:
         """Yield the log's lines as they come, until the run ends."""
         seen, is_live = 0, True
         while is_live:
-            is_live = (status() if status else self.read().status) in ("pending", "running")
+            is_live = (read or self.read)().is_live
             yield from (lines := self.log().splitlines())[seen:]
             seen = max(seen, len(lines))
             time.sleep(is_live * _SECONDS_BETWEEN_LOG_WRITES / 4)
 
-    def require_leave(self) -> None:
-        """Raise if this process must not go on with the run."""
+    def raise_if_told_to_end(self) -> None:
+        """That is by a signal, by `runs stop`, or by another process that took the run over."""
         raise_if_signalled()
         self.lease.require()
         if self._is_stopped:
-            raise Stopped(
-                f"The run was stopped. Carry it on with `graphmill runs resume {self.folder.name}`."
-            )
+            raise Stopped(f"The run was stopped. Carry it on with `graphmill runs resume {self.id}`.")
 
     @contextmanager
     def owned(self) -> Iterator[None]:
@@ -122,7 +146,7 @@ class Run:
                 with self._keeping_log():
                     yield
         except Taken:
-            raise InputError(f"The run {self.folder.name} is still running in another process.") from None
+            raise InputError(f"The run {self.id} is still running in another process.") from None
 
     def save_log(self) -> None:
         with self._saving, suppress(Outage):

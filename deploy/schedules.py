@@ -5,19 +5,20 @@ import re
 import secrets
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import requests
 import xxhash
 from cronsim import CronSim, CronSimError
-from pydantic import BaseModel
 
+from graphmill.common.document import Document
 from graphmill.common.errors import GraphmillError, InputError, Outage, suggest
-from graphmill.common.files import Place, in_order, remove_folder, write_text
+from graphmill.common.files import Place, remove_folder
 from graphmill.common.signals import signal_first
 from graphmill.deploy.client import Client
 from graphmill.deploy.job import Job
@@ -25,17 +26,17 @@ from graphmill.deploy.lease import Lease, Taken
 from graphmill.deploy.preflight import check_job
 from graphmill.deploy.registry import NAME
 from graphmill.deploy.runs import Record
-from graphmill.deploy.training import Result, resume
+from graphmill.deploy.training import resume
 from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import open_graph
 from graphmill.storage.importer import source_digest
 
 _SECONDS_BETWEEN_LOOKS = 15
-_MOST_STARTS = 4  # of one tick's run, whose process keeps dying
+_MOST_RESTARTS = 3  # of one tick's run, whose process keeps dying
 _WEBHOOK_SECONDS = 10
 
 
-class Schedule(BaseModel):
+class Schedule(Document):
     name: str
     job: dict[str, Any]
     cron: str
@@ -53,16 +54,20 @@ class Schedule(BaseModel):
         return next(each for each in times if each > moment)
 
 
-class Tick(BaseModel):
+class Tick(Document):
+    """One firing of a schedule. Only the last is stored: the runs are the history."""
+
     due: datetime
     status: Literal["running", "unchanged", "promoted", "not promoted", "failed"] = "running"
     run: str | None = None
-    starts: int = 0
+    restarts: int = 0
     inputs: str | None = None  # a digest of the job and its data
     detail: str | None = None
 
 
 class Scheduler:
+    """Keeps a workspace's schedules, and runs their ticks. Any number may work on one workspace."""
+
     def __init__(
         self, workspace: str | Place | None = None, clock: Callable[[], datetime] = lambda: datetime.now(UTC)
     ) -> None:
@@ -71,14 +76,14 @@ class Scheduler:
 
     def add(
         self,
-        job: Job,
+        job: Job | dict[str, Any] | str | Path,
         cron: str,
         timezone: str = "UTC",
         address: str | None = None,
         webhook_variable: str | None = None,
     ) -> Schedule:
         """Schedule a job under its name, in place of any schedule of that name."""
-        check_job(job)
+        check_job(job := Job.of(job))
         if webhook_variable and not re.fullmatch(r"[A-Za-z_]\w*", webhook_variable):
             raise InputError(
                 "Give the name of the environment variable that holds the webhook's URL, not the URL."
@@ -112,7 +117,7 @@ class Scheduler:
                 suggest(name, names) if (names := self.names()) else "Add one with `graphmill schedule add`."
             )
             raise InputError(f"There is no schedule {name!r} in {self.home.path}. {hint}")
-        return Schedule.model_validate_json(path.read_bytes())
+        return Schedule.read(path)
 
     def describe(self, name: str) -> dict[str, Any]:
         schedule, last = self.get(name), self._last(name)
@@ -147,24 +152,30 @@ class Scheduler:
         return {name: tick for name in self.names() if (tick := self._advance(name))}
 
     def run(self) -> None:
+        """Run ticks as they fall due, for ever."""
         while True:
-            try:
-                self.run_once()
-            except (GraphmillError, OSError) as error:  # the next look carries on
-                print(f"error: {error}", file=sys.stderr)
+            with _printing_errors():
+                for name in self.names():
+                    with _printing_errors():  # one schedule's fault must not hold up the others
+                        self._advance(name)
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def _advance(self, name: str, at_once: bool = False) -> Tick | None:
-        lease = Lease(self._folder / name)
-        if not self._pending(name, at_once):  # which saves a claim at every look
+        if not self._pending(name, at_once):  # asked first too, since taking a lease in S3 leaves a file
             return None
+        lease = Lease(self._folder / name)
+
+        def save(tick: Tick) -> None:
+            lease.require()
+            tick.write(self._folder / name / "tick.json")
+
         with suppress(Taken), lease.held():
             if not (tick := self._pending(name, at_once)):
                 return None
             schedule = self.get(name)
             try:
                 with signal_first():  # which leaves the tick open
-                    self._work(schedule, tick)
+                    self._work(schedule, tick, save)
             except Outage as error:  # its run may yet start, so the tick stays open, and is tried again
                 is_news, tick.detail = tick.detail is None, str(error)
                 if is_news:
@@ -172,8 +183,7 @@ class Scheduler:
             except Exception as error:
                 tick.status, tick.detail = "failed", str(error) or type(error).__name__
                 _call_webhook(schedule, tick)
-            lease.require()
-            self._write(name, tick)
+            save(tick)
             print(f"{name}: {tick.status}{f': {tick.detail}' if tick.detail else ''}", file=sys.stderr)
             return tick
         return None
@@ -187,19 +197,15 @@ class Scheduler:
             return last
         return Tick(due=now) if at_once or self._next(schedule, last) <= now else None
 
-    def _work(self, schedule: Schedule, tick: Tick) -> None:
+    def _work(self, schedule: Schedule, tick: Tick, save: Callable[[Tick], None]) -> None:
         if not tick.run:
-            job = Job.model_validate(schedule.job)
-            data = (
-                source_digest(job.data) if job.data else open_graph(str(job.graph)).manifest.model_dump_json()
-            )
-            tick.inputs = xxhash.xxh3_128_hexdigest(f"{job.model_dump_json()} {data}".encode())
+            tick.inputs = _digest_inputs(Job.of(schedule.job))
             last = self._last(schedule.name)
-            if last and last.status != "failed" and last.inputs == tick.inputs:
+            if last and last.status not in ("failed", "running") and last.inputs == tick.inputs:
                 tick.status = "unchanged"
                 return
             tick.run = f"{tick.due:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-        self._write(schedule.name, tick)
+        save(tick)
         run = self.home.new_run(tick.run)
         with suppress(FileExistsError):
             run.write(Record(run=tick.run, name=schedule.name, job=schedule.job), replace=False)
@@ -207,42 +213,50 @@ class Scheduler:
             if run.is_asked_to_stop():
                 raise GraphmillError("The run was stopped.")
             if record.status == "interrupted":
-                if (tick_starts := tick.starts + 1) >= _MOST_STARTS:
-                    raise GraphmillError(f"The run was interrupted {tick_starts} times.")
-                tick.starts = tick_starts
-                self._write(schedule.name, tick)
+                if tick.restarts == _MOST_RESTARTS:
+                    raise GraphmillError(f"The run was interrupted {tick.restarts + 1} times.")
+                tick.restarts += 1
+                save(tick)
             self._carry_on(schedule, record)
         if record.status == "failed":
             raise GraphmillError(record.error)
         tick.status, tick.detail = "promoted" if record.promoted else "not promoted", record.verdict
 
-    def _carry_on(self, schedule: Schedule, record: Record) -> Result | None:
+    def _carry_on(self, schedule: Schedule, record: Record) -> None:
         """Start, resume or wait for the run. An error that its record holds is read from there."""
         try:
             if schedule.address:
-                return Client(schedule.address, self.home.path).send(record.run).wait()
-            if record.status != "running":
-                return resume(record.run, workspace=self.home.path)
-            time.sleep(_SECONDS_BETWEEN_LOOKS)  # someone resumed it by hand
+                Client(schedule.address, self.home.path).send(record.run).wait()
+            elif record.status == "running":  # someone resumed it by hand
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+            else:
+                resume(record.run, workspace=self.home.path)
         except GraphmillError:
-            if self.home.run(record.run).read().status in ("pending", "running"):
+            if self.home.run(record.run).read().is_live:
                 raise
-        return None
 
     def _next(self, schedule: Schedule, last: Tick | None) -> datetime:
         return schedule.after(max(schedule.since, last.due) if last else schedule.since)
 
     def _last(self, name: str) -> Tick | None:
-        paths = in_order(self._folder / name, "ticks/[0-9]*.json")
-        return Tick.model_validate_json(paths[-1].read_bytes()) if paths else None
-
-    def _write(self, name: str, tick: Tick) -> None:
-        write_text(
-            self._folder / name / f"ticks/{tick.due:%Y%m%dT%H%M%S%f}.json", tick.model_dump_json(indent=1)
-        )
+        path = self._folder / name / "tick.json"
+        return Tick.read(path) if path.is_file() else None
 
     def _save(self, schedule: Schedule) -> None:
-        write_text(self._folder / schedule.name / "schedule.json", schedule.model_dump_json(indent=1))
+        schedule.write(self._folder / schedule.name / "schedule.json")
+
+
+def _digest_inputs(job: Job) -> str:
+    data = source_digest(job.data) if job.data else open_graph(str(job.graph)).manifest.model_dump_json()
+    return xxhash.xxh3_128_hexdigest(f"{job.model_dump_json()} {data}".encode())
+
+
+@contextmanager
+def _printing_errors() -> Iterator[None]:
+    try:
+        yield
+    except (GraphmillError, OSError) as error:  # the next look tries again
+        print(f"error: {error}", file=sys.stderr)
 
 
 def _call_webhook(schedule: Schedule, tick: Tick) -> None:

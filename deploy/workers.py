@@ -12,15 +12,15 @@ from graphmill.deploy.resources import Grant, Resources
 from graphmill.deploy.session import Attempt, Fault, Node, Session
 from graphmill.trainer.team import Event, Team
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 _SECONDS_TO_START_MORE = 30.0  # to wait for more workers than the fewest
 _SECONDS_TO_START = 300.0
 
 
 def on_workers(
-    session: Session, resources: Resources, grant: Grant, work: Callable[[Team], Result], needs: list[Place]
-) -> Result:
+    session: Session, resources: Resources, grant: Grant, work: Callable[[Team], Value], needs: list[Place]
+) -> Value:
     """Call `work` on every worker, and return the leader's result. It must be safe to call again.
 
     Only faults with no new step between them count towards `max_restarts`.
@@ -66,4 +66,4 @@ def _equipped(work: Callable[[Team], Any], grant: Grant, resources: Resources, t
 
 
 def _sentence(text: str) -> str:
-    return f"{text if text.startswith('s3:') else text[0].upper() + text[1:]}".rstrip(".") + "."
+    return (text if text.startswith("s3:") else text[0].upper() + text[1:]).rstrip(".") + "."

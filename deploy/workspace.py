@@ -31,13 +31,15 @@ class Workspace:
         digest = source_digest(data)
         # Files keep one graph with many versions. A table in memory has only its content to go by.
         in_files = all(source.path for source in data.sources)
-        identity = data.model_dump_json(exclude={"memory"}) if in_files else digest
+        # Defaults are left out, so that a release with a new setting finds the same folder.
+        identity = data.model_dump_json(exclude={"memory"}, exclude_defaults=True) if in_files else digest
         root = self.path / "graphs" / xxhash.xxh3_64_hexdigest(identity.encode())
         if versions(root) and (graph := open_graph(root)).manifest.source == digest:
             return graph
         return importing(data, root)
 
     def new_run(self, name: str | None = None) -> Run:
+        """Return a run that need not exist yet. Nothing is written."""
         return Run(self.path / "runs" / (name or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"))
 
     def run(self, name: str) -> Run:

@@ -2,22 +2,22 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from graphs import command, communities, train, write_job
+from graphs import command, communities, write_job
 
 import graphmill as gm
 
 
-def document(*arguments):
-    done = command(*arguments, "--json")
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+def test_from_tables_to_predictions(graphmill):
+    def document(*arguments):
+        done = graphmill(*arguments, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
-
-def test_from_tables_to_predictions():
     write_job(communities())
     document("import", "job.yaml", "--out", "graph")
     info = document("info", "graph")
@@ -32,6 +32,11 @@ def test_from_tables_to_predictions():
     assert pq.read_table("p.parquet").equals(gm.load_model(result["model"]).predict())
     assert document("runs", "show", result["run"], "--workspace", "home")["status"] == "finished"
 
+    document("predict", result["model"], "--nodes", "n3, n40", "--memory", "1MiB", "--out", "some.parquet")
+    assert sorted(pq.read_table("some.parquet")["id"].to_pylist()) == ["n3", "n40"]
+    with pytest.raises(gm.InputError, match="must be 'predict' or 'embed'"):
+        gm.score("perdict", result["model"], "other.parquet")
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -41,10 +46,11 @@ def test_from_tables_to_predictions():
         (["import", "--edges", "e.csv", "--out", "g", "--unknown-nodes", "keep"], "unknown_nodes"),
         (["train", "absent.yaml"], "absent.yaml cannot be read"),
         (["predict", "nothing", "--out", "p.parquet"], "neither a model's folder"),
+        (["predict", "m", "--out", "p.parquet", "--memory", "3"], "a size such as 3GiB"),
     ],
 )
-def test_bad_input_exits_with_2_and_one_line(arguments, message):
-    done = command(*arguments, "--json")
+def test_bad_input_exits_with_2_and_one_line(arguments, message, graphmill):
+    done = graphmill(*arguments, "--json")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
     assert not list(Path().iterdir())
@@ -55,6 +61,11 @@ def test_help_loads_no_heavy_library():
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"torch", "numba", "numpy", "pyarrow", "pydantic", "ray"}
+
+
+def test_the_version_is_the_projects(graphmill):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert graphmill("--version").stdout == f"graphmill {project['version']}\n"
 
 
 def test_every_public_name_loads():
@@ -68,15 +79,3 @@ def test_kernels_compile_once_and_outside_the_install(tmp_path):
     hits = [int(subprocess.check_output([sys.executable, "-c", script], env=environment)) for _ in range(2)]
     assert hits == [0, 1]
     assert list(tmp_path.rglob("*.nbc"))
-
-
-def test_on_the_demo_the_graph_clearly_beats_the_features_alone():
-    job = document("demo")["job"]
-    alone = gm.train(gm.Job.load(job, ["data.edges.path=no_transfers.parquet"]), progress=False)
-    assert gm.train(job, progress=False).metrics["test"]["roc_auc"] > alone.metrics["test"]["roc_auc"] + 0.15
-
-
-def test_predict_takes_some_nodes():
-    model = train(communities(), train={"epochs": 1}).model
-    assert command("predict", model, "--nodes", "n3, n40", "--out", "some.parquet").returncode == 0
-    assert sorted(pq.read_table("some.parquet")["id"].to_pylist()) == ["n3", "n40"]

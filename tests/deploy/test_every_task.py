@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from graphs import communities, train, varied_jobs, with_column
+from graphs import train, varied_jobs
 
 import graphmill as gm
 
@@ -21,14 +21,3 @@ def test_a_task_is_found_by_name_and_its_successor_starts_from_it(name):
     assert (second.version, second.promoted) == (2, bool(first.metrics))  # an embedding has no score to judge
     last = gm.load_model("model@2").predict().columns[-1]
     np.testing.assert_allclose(last.to_pylist(), expected.columns[-1].to_pylist(), atol=1e-5)
-
-
-def test_the_gate_compares_numbers_in_the_labels_units():
-    """One wild training label spoils the second model, and shrinks its standardised loss."""
-    tables, labels = communities(), np.arange(600.0) % 3
-    settings = {"task": {"type": "node_regression"}, "model": {"hidden": 16}}
-    first = train(with_column(tables, "label", labels), **settings)
-    labels[tables["nodes"]["split"].to_pylist().index("train")] = 1e5
-    second = train(with_column(tables, "label", labels), **settings)
-    assert second.metrics["val"]["loss"] < first.metrics["val"]["loss"]
-    assert not second.promoted

@@ -128,6 +128,13 @@ def test_a_promotion_during_training_is_the_one_to_beat(monkeypatch):
     assert (result.promoted, promoted()) == (False, 2)
 
 
+def test_an_infinite_score_reads_back():
+    """A wild label among the test rows gives one."""
+    lineage, metrics = Registry(Path("models")).of("m"), {"test": {"loss": np.inf}}
+    lineage.register(Version(name="m", run="r", graph="g", graph_version=1, metrics=metrics))
+    assert lineage.version(1).metrics == metrics
+
+
 def test_versions_registered_at_once_get_their_own_numbers():
     lineage = Registry(Path("models")).of("m")
     versions = [Version(name="m", run=str(n % 6), graph="g", graph_version=1, metrics={}) for n in range(8)]

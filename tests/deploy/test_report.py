@@ -28,14 +28,18 @@ def test_the_page_holds_the_true_confusion_matrix_and_users_text_stays_text():
         np.array(column)[is_test]
         for column in (tables["nodes"]["label"], gm.load_model("model").predict()[1])
     ]
-    assert Workspace().run(result.run).read().errors["confusion"] == confusion_matrix(*labels).tolist()
+    assert (
+        Workspace().run(result.run).read().held_out_errors["confusion"] == confusion_matrix(*labels).tolist()
+    )
 
 
 @pytest.mark.parametrize("in_s3", [False, True])
 def test_a_run_that_fails_keeps_its_epochs_and_their_tensorboard_file(in_s3, request, monkeypatch):
     home, fit = Workspace(request.getfixturevalue("s3") if in_s3 else None), training.fit
-    outcomes, require_leave = [], Run.require_leave
-    monkeypatch.setattr(Run, "require_leave", lambda run: require_leave(run) or run.save_log())  # often
+    outcomes, raise_if_told_to_end = [], Run.raise_if_told_to_end
+    monkeypatch.setattr(
+        Run, "raise_if_told_to_end", lambda run: raise_if_told_to_end(run) or run.save_log()
+    )  # often
     monkeypatch.setattr(training, "fit", lambda *arguments: outcomes.append(fit(*arguments)) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         gm.train(job(communities(60)), workspace=home.path, progress=False)
@@ -55,6 +59,6 @@ def test_a_run_that_fails_keeps_its_epochs_and_their_tensorboard_file(in_s3, req
 
 def test_a_regression_shows_its_residuals():
     result = train(with_column(communities(), "label", np.arange(600) % 3 * 1.5), task="node_regression")
-    residuals = np.array(Workspace().run(result.run).read().errors["residuals"])[:, 1]
+    residuals = np.array(Workspace().run(result.run).read().held_out_errors["residuals"])[:, 1]
     assert np.isclose(np.abs(residuals).mean(), result.metrics["test"]["mae"])
     assert report(Workspace(), result.run).count("<circle") == len(residuals)

@@ -1,15 +1,18 @@
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
 from graphs import communities, write_job
 
 import graphmill as gm
+from graphmill.common.files import write_text
 from graphmill.deploy import registry, schedules, training
 from graphmill.deploy.runs import Run
 from graphmill.deploy.workspace import Workspace
@@ -29,7 +32,7 @@ class Clock:
 def scheduled(clock, cron="0 * * * *", **options):
     job = write_job(communities(90), "train: {epochs: 3}\nmodel: {hidden: 8}")
     scheduler = gm.Scheduler(clock=clock)
-    scheduler.add(gm.Job.load(job), cron, **options)
+    scheduler.add(job, cron, **options)
     return scheduler
 
 
@@ -107,6 +110,17 @@ def test_a_scheduler_that_dies_is_carried_on_from(owner, name, monkeypatch):
     assert statuses(gm.Scheduler(clock=clock)) == ["promoted"]
     lineage = Workspace().registry.of("job")
     assert (len(Workspace().records()), len(lineage.versions()), len(lineage.changes())) == (1, 1, 1)
+
+
+def test_a_damaged_schedule_does_not_hold_up_the_others(monkeypatch, capsys):
+    scheduler = scheduled(clock := Clock())
+    write_text(Workspace().path / "schedules/a/schedule.json", "")
+    clock.skip(hours=1)
+    monkeypatch.setattr(schedules, "time", SimpleNamespace(sleep=sys.exit))  # after one look
+    with pytest.raises(SystemExit):
+        scheduler.run()
+    assert "a/schedule.json is damaged" in capsys.readouterr().err
+    assert scheduler.describe("job")["last"]["status"] == "promoted"
 
 
 def test_a_failure_keeps_the_model_shows_in_the_list_and_calls_the_webhook(monkeypatch):

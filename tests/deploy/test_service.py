@@ -99,6 +99,18 @@ def test_a_stopped_run_is_interrupted(client, s3, monkeypatch):
     assert unstarted.logs() == ""
 
 
+def test_resuming_on_a_cluster_spoils_no_record(client, s3):
+    name = gm.train(write_job(communities(30), "train: {epochs: 1}"), workspace=s3, progress=False).run
+    run = Workspace(s3).run(name)
+    finished = run.read()
+    assert (client.send(name).status(), run.read()) == ("finished", finished)
+
+    run.write(failed := finished.model_copy(update={"status": "failed"}))
+    with pytest.raises(gm.InputError, match="unknown key 'worker'"):
+        client.send(name, ["resources.worker=2"])
+    assert run.read() == failed
+
+
 def test_a_wrong_token_is_refused(client, s3):
     with pytest.raises(gm.InputError, match=r"refused the token\. Set RAY_AUTH_TOKEN"):
         gm.Client(client.address, s3, token="0" * 64).submit(write_job(communities()))

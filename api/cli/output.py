@@ -1,0 +1,40 @@
+"""What commands print: JSON for programs, or a brief form for people."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graphmill.deploy.client import Submission
+
+Row = dict[str, Any]
+
+_ONLY_IN_JSON = "epochs", "held_out_errors", "format"
+
+
+def show(document: Row, as_json: bool) -> None:
+    print(json.dumps(document) if as_json else _brief(document))
+
+
+def show_rows(rows: list[Row], line: Callable[[Row], str], as_json: bool) -> None:
+    for text in [json.dumps(rows)] if as_json else map(line, rows):
+        print(text)
+
+
+def show_log_and_result(submission: "Submission", as_json: bool) -> None:
+    for line in submission.follow():
+        print(line, file=sys.stderr)
+    show(asdict(submission.wait()), as_json)
+
+
+def _brief(document: Row) -> str:
+    """Return YAML with a line for each key, and four digits of each fraction."""
+    import yaml
+
+    kept = {key: value for key, value in document.items() if key not in _ONLY_IN_JSON}
+    rounded = json.loads(json.dumps(kept), parse_float=lambda text: float(f"{float(text):.4g}"))
+    tree = yaml.representer.SafeRepresenter(default_flow_style=None, sort_keys=False).represent_dict(rounded)
+    tree.flow_style = False
+    return yaml.serialize(tree, allow_unicode=True, width=120).rstrip()

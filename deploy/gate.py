@@ -1,0 +1,72 @@
+"""Comparing a run's model with the promoted one, and promoting it if it passes."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+
+from graphmill.common.errors import InputError
+from graphmill.deploy.job import Job
+from graphmill.deploy.registry import Version
+from graphmill.deploy.release import Scores, Verdict
+from graphmill.deploy.workspace import Workspace
+from graphmill.trainer.bundle import Model
+from graphmill.trainer.models import Own
+from graphmill.trainer.problem import Problem
+from graphmill.trainer.retraining import rescore
+from graphmill.trainer.team import Team
+
+Rescored = Scores | str  # an earlier model's scores on this run's validation rows, or why it has none
+Rescoring = Callable[[Team], Rescored]
+
+
+def load_version(home: Workspace, version: Version, job: Job) -> Model:
+    """A class of the user's own is imported only if this job names the same."""
+    folder = home.bundle(version)
+    theirs = json.loads((folder / "model.json").read_bytes())["architecture"]["type"]
+    return Model.load(folder, allow_code=isinstance(job.model, Own) and theirs == job.model.type)
+
+
+class Gate:
+    def __init__(self, home: Workspace, job: Job, problem: Problem) -> None:
+        self._home, self._job, self._problem = home, job, problem
+        self._lineage = home.registry.of(job.name)
+
+    def rescorings(self) -> dict[int, Rescoring]:
+        """Return the work that `decide` will probably need, by version, for the training's workers."""
+        current = self._lineage.promoted() if self._job.release.promote else None
+        return {current.version: self._rescoring(current)} if current else {}
+
+    def decide(
+        self, new: Version, rescored: dict[int, Rescored], on_team: Callable[[Rescoring], Rescored]
+    ) -> Verdict:
+        """Judge against whichever version is promoted, and again if that changes meanwhile."""
+        release, lineage = self._job.release, self._lineage
+        if not release.promote:
+            return Verdict(False, "release.promote is off")
+        while True:
+            changes = lineage.changes()
+            if earlier := [change for change in changes if change.version == new.version]:
+                return Verdict(True, earlier[0].reason)  # this run was killed just after its promotion
+            verdict = Verdict(True, "no version was promoted before it")
+            if changes:
+                current = lineage.version(changes[-1].version)
+                theirs = rescored.get(current.version) or on_team(self._rescoring(current))
+                objective = self._problem.blueprint.objective
+                verdict = release.judge(objective, new.metrics.get("val", {}), current, theirs)
+            if not verdict.promote or lineage.promote(new.version, verdict.reason, after=changes):
+                return verdict
+
+    def _rescoring(self, version: Version) -> Rescoring:
+        try:
+            model = load_version(self._home, version, self._job)
+        except InputError as error:
+            return partial(_known, str(error).rstrip("."))
+        graph, task = self._problem.graph, self._problem.recipe.task
+        same_graph = (version.graph, version.graph_version) == (str(graph.path), graph.version)
+        if same_graph and model.description.task == task:  # so its stored scores are for these very rows
+            return partial(_known, version.metrics.get("val") or "there are no validation rows")
+        return partial(rescore, model, self._problem)
+
+
+def _known(rescored: Rescored, team: Team) -> Rescored:
+    return rescored
