@@ -35,6 +35,7 @@ def _brief(document: Row) -> str:
 
     kept = {key: value for key, value in document.items() if key not in _ONLY_IN_JSON}
     rounded = json.loads(json.dumps(kept), parse_float=lambda text: float(f"{float(text):.4g}"))
-    tree = yaml.compose(yaml.safe_dump(rounded, default_flow_style=None, sort_keys=False), yaml.SafeLoader)
+    text = yaml.safe_dump(rounded, default_flow_style=None, sort_keys=False)
+    tree: Any = yaml.compose(text, yaml.SafeLoader)
     tree.flow_style = False  # or a document with nothing nested would be one long line
     return yaml.serialize(tree, allow_unicode=True, width=120).rstrip()

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import tensorboardX  # noqa: F401  # its first import sets a variable, which is no doing of Ray's
 from graphs import COMMAND, command, communities, train, write_job
 
 import graphmill as gm
