@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from graphmill.common.errors import InputError, suggest
 from graphmill.deploy.job import Job
@@ -12,7 +13,7 @@ from graphmill.storage.graph import open_graph
 from graphmill.storage.sources import Source
 from graphmill.storage.table_files import file_versions
 from graphmill.storage.tables import Table
-from graphmill.trainer.placement import require_possible
+from graphmill.trainer.sites.placement import require_possible
 from graphmill.trainer.tasks import OnGraphs
 from graphmill.trainer.tasks.edges import OnPairs
 
@@ -27,13 +28,9 @@ def check_job(job: Job) -> None:
     noun = "graph" if isinstance(job.task, OnGraphs) else "edge" if isinstance(job.task, OnPairs) else "node"
     known = _columns(job)[noun]
     for key in ("label", "split"):
-        name = getattr(job.task, key, None)
-        if (
-            known
-            and isinstance(name, str)
-            and (key, name) != ("split", "time")
-            and not spellings([name], known)
-        ):
+        name: Any = getattr(job.task, key, None)
+        names_a_column = isinstance(name, str) and (key, name) != ("split", "time")
+        if known and names_a_column and not spellings([name], known):
             hint = suggest(name, known)
             raise InputError(f"The {noun}s have no column {name!r}. {hint} Name the column in task.{key}.")
 
