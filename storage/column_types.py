@@ -25,9 +25,11 @@ _MISSING = pa.array(MISSING)
 
 @dataclass(frozen=True)
 class Form:
+    """One way to spell values, such as numbers with a decimal comma."""
+
     pattern: str
     convert: Callable[[pa.Array], pa.Array]
-    proves: dict[str, Any] = field(default_factory=dict)  # about the table's other columns
+    proves: dict[str, Any] = field(default_factory=dict)  # settings that it settles for the other columns
     doubt: tuple[str, dict[Any, "Form"]] | None = None  # a setting, and the form that each value picks
 
     def read(self, texts: pa.Array) -> pa.Array | None:
@@ -41,6 +43,7 @@ class Form:
 
 
 def _either(pattern: str, setting: str, *forms: Form) -> Form:
+    """Return the form of the values that fit all of `forms`, between which `setting` decides."""
     return Form(pattern, forms[0].convert, doubt=(setting, {form.proves[setting]: form for form in forms}))
 
 
@@ -132,10 +135,10 @@ _TIMES_AND_LISTS = [
 class ColumnType:
     """Watches a column's values, and then reads them. A format with no `separator` states its numbers."""
 
-    def __init__(self, place: str, stored: pa.DataType, separator: str | None) -> None:
+    def __init__(self, place: str, stored: pa.DataType, separator: str | None, stays_text: bool) -> None:
         self._place, self._separator, self._is_text = place, separator, is_text(stored)
         forms = [*_NUMBERS, *_LOCAL_TIMES, *_TIMES_AND_LISTS] if separator else _TIMES_AND_LISTS
-        self._forms = forms if self._is_text else []
+        self._forms = forms if self._is_text and not stays_text else []
         self._widths = {stored.list_size} if pa.types.is_fixed_size_list(stored) else set()
         self._holds_lists = is_list(stored) and is_number(stored.value_type) and not self._widths
         self._example: str | None = None

@@ -12,6 +12,7 @@ from graphmill.common.errors import InputError
 from graphmill.storage.column_names import ROW_NUMBERS, key_names, require_distinct
 from graphmill.storage.column_types import MISSING
 from graphmill.storage.csv_text import CsvText, extent
+from graphmill.storage.table_parts import check_column_count
 
 _SPREAD = "..."  # ends the name of a vector that takes several columns
 _FEWEST_FEATURES = 8  # with no header, to be taken for one vector
@@ -24,7 +25,9 @@ class Header(NamedTuple):
 
 
 def find_header(name: str, text: CsvText, keys: Sequence[str], given: list[str] | None) -> Header:
+    """Take the row that names the keys, else `given`, else a last comment that does, else the first row."""
     width, start = max((extent(cells) for _, cells in text.head), default=0), len(text.preamble)
+    check_column_count(name, width)
     rows = [(line, cells) for line, cells in text.head if extent(cells) >= min(2, width)]
     for line, cells in rows:
         if key_names(keys, cells):
@@ -58,6 +61,7 @@ def _header_in(name: str, line: int, cells: list[str]) -> Header:
 
 
 def _spread(name: str, given: list[str], width: int) -> list[str]:
+    """Return a name for each field, by repeating the one that ends in `...`."""
     require_distinct(name, given)
     spare = max(0, width - len(given))
     names = [
@@ -79,6 +83,7 @@ def _starts_with_data(columns: list[tuple[str, ...]], keys: int) -> bool:
 
 
 def _are_features_and_class(columns: list[tuple[str, ...]]) -> bool:
+    """The layout of Cora and the other citation graphs."""
     return (
         len(columns) > _FEWEST_FEATURES
         and not _are_numbers(columns[-1])

@@ -12,6 +12,7 @@ from graphmill.common.errors import InputError, examples
 from graphmill.storage.column_names import key_names
 from graphmill.storage.csv_header import find_header
 from graphmill.storage.csv_text import COMMENT, RULE, CsvText, Row, extent, is_rule
+from graphmill.storage.sources import Source
 from graphmill.storage.table_files import File
 from graphmill.storage.table_parts import MAX_ROW_BYTES, Part
 
@@ -21,10 +22,10 @@ _SUMMARY = re.compile(r"((grand |sub)?totals?|sum):?|-", re.IGNORECASE)
 class Csv(Part):
     separator: str
 
-    def __init__(self, file: File, keys: Sequence[str], given: list[str] | None) -> None:
-        self._text = CsvText(file, keys)
+    def __init__(self, file: File, keys: Sequence[str], source: Source) -> None:
+        self._text = CsvText(file, keys, source.quotes)
         self.separator = self._text.separator
-        self._skip, self._names = find_header(file.name, self._text, keys, given)
+        self._skip, self._names = find_header(file.name, self._text, keys, source.columns)
         self._keys = [self._names.index(name) for name in key_names(keys, self._names).values()]
         self._places: dict[str, list[int]] = {}
         for place, name in enumerate(self._names):

@@ -3,10 +3,9 @@
 import csv
 import io
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 
 import pyarrow as pa
 import pyarrow.csv
@@ -14,43 +13,31 @@ import pyarrow.csv
 from graphmill.common.errors import InputError
 from graphmill.storage.column_names import key_names
 from graphmill.storage.table_files import File
-from graphmill.storage.table_parts import MAX_COLUMNS, MAX_ROW_BYTES, check_column_count, duckdb_on
+from graphmill.storage.table_parts import MAX_ROW_BYTES
 
 COMMENT = r"[#%]+(\s*$| )"
 RULE = r"[-=_\s]*$"  # what an empty row, or a line drawn under a header, is made of
 _HEAD_LINES, _HEAD_CHARACTERS = 100, 2**20
-_DOUBLED, _BACKSLASH, _NO_QUOTES = ('"', None), ('"', "\\"), (None, None)  # Spark writes the second
+_SEPARATORS = "\t;,|"
+_QUOTE_AND_ESCAPE = {"doubled": ('"', None), "backslash": ('"', "\\"), "none": (None, None)}
 _QUOTED = re.compile(r'(?<![^\n\t;,| ])"(?:[^"\\]|\\.?|"")*+(?:"|\Z)', re.DOTALL)
-_SNIFF = """
-    SELECT SkipRows, Delimiter
-    FROM sniff_csv($path, {}, quote = '', comment = '', all_varchar = true,
-        max_line_size = $room, buffer_size = $room)
-    WHERE len(Columns) > 1
-"""
 
 Row = tuple[int, list[str]]  # the line that it ends on, and its cells
 
 
 class CsvText:
-    def __init__(self, file: File, keys: Sequence[str]) -> None:
+    """`preamble` has the comments and empty lines at the top, and `head` the first rows after them."""
+
+    def __init__(self, file: File, keys: Sequence[str], quotes: str) -> None:
         self._name, self._path = file.name, file.path
+        self._quote, self._escape = _QUOTE_AND_ESCAPE[quotes]
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
         self.preamble = list(takewhile(re.compile(rf"{COMMENT}|\s*$").match, self._lines(0)))
         lines = list(_first(self._lines(len(self.preamble))))
-        is_id_list = key_names(keys, lines[:1]) and not re.search("[\t;,|]", lines[0])
-        self.separator = "," if is_id_list else _sniff(file.name, lines)
-        faults = []
-        for quoting in (
-            [_DOUBLED, _BACKSLASH, _NO_QUOTES] if self.separator == "\t" else [_DOUBLED, _BACKSLASH]
-        ):
-            self._quote, self._escape = quoting
-            try:
-                rows = islice(self.rows(len(self.preamble)), len(lines))
-                self.head = [row for row in rows if not is_rule(row[1])]
-                return
-            except InputError as fault:
-                faults.append(fault)
-        raise faults[0]
+        is_id_list = key_names(keys, lines[:1]) and set(_SEPARATORS).isdisjoint(lines[0])
+        self.separator = "," if is_id_list else _separator(lines)
+        rows = islice(self.rows(len(self.preamble)), len(lines))
+        self.head = [row for row in rows if not is_rule(row[1])]
 
     def rows(self, skip: int) -> Iterator[Row]:
         """Read slowly and strictly: rows may differ in length, and a bad quote is refused by its line."""
@@ -71,7 +58,8 @@ class CsvText:
         except csv.Error as error:
             raise InputError(
                 f"{self._name}: a quote in line {line + 1:,} does not end with its field ({error}). "
-                'Close it, or write "" for a quote inside a field.'
+                'Close it, or write "" for a quote inside a field. If the file has \\" for that, or quotes '
+                "no fields, set the table's `quotes` to backslash or none."
             ) from None
 
     def plain_batches(self, skip: int, width: int, size: int) -> Iterator[pa.RecordBatch | None]:
@@ -118,27 +106,17 @@ def extent(cells: list[str]) -> int:
     return next((place for place in range(len(cells), 0, -1) if cells[place - 1]), 0)
 
 
-def _sniff(name: str, lines: list[str]) -> str:
-    """Ask DuckDB about each separator in turn, since left alone it takes decimal commas for one."""
-    unquoted = _QUOTED.sub("x", "".join(line.rstrip("\r\n") + "\n" for line in lines))
+def _separator(lines: list[str]) -> str:
+    """Return the mark that splits the longest run of lines, and of two such, the one that does so evenly.
+
+    The sniffers of DuckDB and of Python take decimal commas, or those in a vector, for separators.
+    """
+    unquoted = _QUOTED.sub("x", "\n".join(line.rstrip("\r\n") for line in lines))
     lines = [line for line in unquoted.split("\n") if not re.match(f"{COMMENT}|{RULE}", line)]
-    counts = {mark: max((line.count(mark) for line in lines), default=0) for mark in "\t;,|"}
-    with tempfile.NamedTemporaryFile(buffering=0) as sample, duckdb_on(name) as db:
-        values = {"path": sample.name, "room": sample.write("\n".join(lines).encode()) + 2**10}
-
-        def attempt(options: str) -> list[tuple[int, str]]:
-            from duckdb import InvalidInputException
-
-            with suppress(InvalidInputException):
-                return list(db.execute(_SNIFF.format(options), values).fetchall())
-            return []
-
-        marks = [mark for mark, count in counts.items() if 0 < count < MAX_COLUMNS]
-        if found := [row for mark in marks for row in attempt(f"delim = '{mark}'")]:
-            return min(found, key=lambda row: row[0])[1]
-        check_column_count(name, 1 + max(*counts.values(), *(len(line.split()) - 1 for line in lines)))
-        found = attempt("null_padding = true") or attempt("null_padding = true, delim = ' '")
-    return found[0][1] if found else ","
+    counts = {mark: [line.count(mark) for line in lines] for mark in _SEPARATORS}
+    counts[" "] = [len(line.split()) - 1 if set(_SEPARATORS).isdisjoint(line) else 0 for line in lines]
+    runs = [(mark, list(run)) for mark in counts for splits, run in groupby(counts[mark], bool) if splits]
+    return max(runs, key=lambda run: (len(run[1]), -len(set(run[1]))))[0] if runs else ","
 
 
 def _skip_if_filler(row: pa.csv.InvalidRow) -> str:

@@ -37,7 +37,9 @@ class Source(Section):
     columns: list[str] | None = None
     """For a CSV file with no header, the columns' names. One that ends in `...` takes the spare ones."""
     text: list[str] | None = None
-    """Columns that stay text as it is spelled, though it may look like numbers, times or lists."""
+    """Columns that stay text, though they may look like numbers, times or lists."""
+    quotes: Literal["doubled", "backslash", "none"] = "doubled"
+    """How a CSV file writes a quote inside a field: twice, after a backslash as Spark does, or as it is."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where a CSV file leaves it open, as in 1,234."""
     day_first: bool | None = None

@@ -90,7 +90,10 @@ class Json(Part):
 
     @contextmanager
     def _scan(self, **options: Any) -> Iterator[Any]:
-        with duckdb_on(self.name) as connection:
+        import duckdb  # only JSON needs it
+
+        settings: dict[str, Any] = {"autoinstall_known_extensions": False}
+        with reading(self.name, duckdb.Error), duckdb.connect(config=settings) as connection:
             yield connection.read_json(
                 glob.escape(str(self._path)),
                 hive_partitioning=False,
@@ -143,14 +146,6 @@ def in_pieces(table: pa.Table, size: int) -> Iterator[pa.RecordBatch]:
 
 def _rows_in(size: int, total_bytes: int, total_rows: int) -> int:
     return max(1, min(_MAX_BATCH_ROWS, size * total_rows // max(total_bytes, 1)))
-
-
-@contextmanager
-def duckdb_on(name: str) -> Iterator[Any]:
-    import duckdb  # only text files need it
-
-    with reading(name, duckdb.Error), duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
-        yield db
 
 
 @contextmanager

@@ -79,7 +79,7 @@ class Table:
 
     def _find_types(self, names: list[str]) -> None:
         first, features = next(iter(self._parts)), self._source.features or ["features"]
-        types, done = {}, {*self._keys, *(self._source.text or []), *self._types}
+        types, done = {}, {*self._keys, *self._types}
         if isinstance(self._source, NodeSource) and not self.is_text:
             done.add(self._source.graph_id)
         for field in map(self._stored.field, names):
@@ -87,7 +87,9 @@ class Table:
             if not (is_checked_later or field.name in done):
                 is_folder = is_text(first.constants.get(field.name, pa.NA).type)
                 separator = "/" if is_folder else first.separator  # folders spell numbers too
-                types[field.name] = ColumnType(f"{self.name}: column {field.name!r}", field.type, separator)
+                place = f"{self.name}: column {field.name!r}"
+                stays_text = field.name in (self._source.text or [])
+                types[field.name] = ColumnType(place, field.type, separator, stays_text)
         survey(types, partial(self._stored_batches, _SURVEY_BYTES), self._source)
         self._types |= types
 
@@ -152,7 +154,7 @@ def _open_parts(source: Source, keys: list[str]) -> list[Part]:
     parts = []
     for file in files:
         with reading(file.name):
-            parts.append(part := _open_file(file, keys, source.columns))
+            parts.append(part := _open_file(file, keys, source))
         for folder in Path(file.name).parent.parts:
             column, equals, value = folder.partition("=")
             if equals and folder not in Path(source.path).parts and column not in part.schema.names:
@@ -165,7 +167,7 @@ def _open_parts(source: Source, keys: list[str]) -> list[Part]:
     return parts
 
 
-def _open_file(file: File, keys: list[str], columns: list[str] | None) -> Part:
+def _open_file(file: File, keys: list[str], source: Source) -> Part:
     with file.path.open("rb") as content:
         start = content.read(8)
     if start.startswith(b"PAR1") or file.path.suffix == ".parquet":
@@ -177,4 +179,4 @@ def _open_file(file: File, keys: list[str], columns: list[str] | None) -> Part:
     for magic, advice in _UNREAD.items():
         if start.startswith(magic):
             raise InputError(f"{file.name} is {advice}.")
-    return Csv(file, keys, columns)
+    return Csv(file, keys, source)

@@ -59,8 +59,24 @@ def test_what_looks_like_a_header_or_a_comment_may_be_data():
     assert read("1,en\n2,id\n3,fr\n", "node")["column2"] == ["en", "id", "fr"]
 
 
-def test_sparks_backslash_before_a_quote():
-    assert read('src,dst\n"a \\"b, c\\" d",e\n')["src"] == ['a "b, c" d']
+def test_other_ways_to_write_a_quote():
+    assert read('src,dst\n"a \\"b, c\\" d",e\n', quotes="backslash")["src"] == ['a "b, c" d']
+    assert column(['"A" team', '5" disk'], quotes="none") == ['"A" team', '5" disk']
+
+
+@pytest.mark.parametrize(
+    ("text", "third"),
+    [
+        ("1;2;0,5\n2;3;1,5\n", [0.5, 1.5]),
+        ("src\tdst\tv\n1\t2\t0,1,0,1\n2\t3\t1,1,0,0\n", [[0, 1, 0, 1], [1, 1, 0, 0]]),
+        ("1,2,a|b|c|d\n2,3,e|f|g|h\n", ["a|b|c|d", "e|f|g|h"]),
+        ("1,2,a;b\n2,3,c;d;e\n", ["a;b", "c;d;e"]),
+        ('1,2,"a;\nb;\nc;"\n2,3,"d;"\n', ["a;\nb;\nc;", "d;"]),
+        ("A title\nFrom, To, Full name\n1, 2, Ann Lee\n2, 3, Bo Di\n", ["Ann Lee", "Bo Di"]),
+    ],
+)
+def test_a_mark_inside_the_cells_is_no_separator(text, third):
+    assert list(read(text).values()) == [["1", "2"], ["2", "3"], third]
 
 
 def test_no_row_is_lost_or_repeated_where_a_long_file_turns_untidy():
@@ -97,7 +113,6 @@ def test_features_in_columns_of_their_own_become_one_vector():
         (["[3]", "[]", "[1, 2]"], [[3], [], [1, 2]]),
         (["['a', 'b c']", "[]"], [["a", "b c"], []]),
         (["[0,5; 1,5]"], ["[0,5; 1,5]"]),
-        (['"A" team', '5" disk'], ['"A" team', '5" disk']),
     ],
 )
 def test_columns_get_their_natural_types(cells, expected):
@@ -112,9 +127,8 @@ def test_a_form_must_fit_the_early_rows_as_well_as_the_late_ones(monkeypatch):
 def test_a_setting_or_another_column_settles_a_doubt():
     assert column(["1,234"], decimal=",") == [1.234]
     assert column(["01/02/2024"], day_first=False) == [datetime(2024, 1, 2)]
-    assert column(["1", "2", "3", "4", "4a"], text="x") == ["1", "2", "3", "4", "4a"]
+    assert column(["1", "2", "", "3", "4", "4a"], text="x") == ["1", "2", None, "3", "4", "4a"]
     assert read("id;a;b\n1;1.234;0,5\n2;7;1,5\n", "node")["a"] == [1234, 7]
-    assert read("1;2;0,5\n2;3;1,5\n")["column3"] == [0.5, 1.5]
 
 
 @pytest.mark.parametrize(
@@ -124,6 +138,8 @@ def test_a_setting_or_another_column_settles_a_doubt():
         ("1,2\n3,4,5\n5,6,7\n", "line 1 has 2 fields"),
         pytest.param(f"src,dst\n{MANY}7\n", "line 20,002 has 1 fields", id="cut short"),
         pytest.param(f'src,dst\n{MANY}7,"8\n9,10\n', "a quote in line 20,002", id="open quote"),
+        ('src\tdst\n"a"\t"b"\n"b"\t"c\n', "a quote in line 3.*`quotes`"),
+        ("src;dst;w\n1;2;0,5\n2;3;0,5;x\n3;1;0,5\n", "line 3 has 4 fields"),
         ("ann,bo\ncy,di\n", "no column 'src'.*no header, list its columns in data.edges.columns"),
         ("0,1,2\n5,6,7\n", "no column 'src'"),
         ("from,to,source,target\n1,2,3,4\n", "no column 'src'"),
