@@ -113,7 +113,8 @@ def _separator(lines: list[str]) -> str:
     """
     unquoted = _QUOTED.sub("x", "\n".join(line.rstrip("\r\n") for line in lines))
     lines = [line for line in unquoted.split("\n") if not re.match(f"{COMMENT}|{RULE}", line)]
-    counts = {mark: [line.count(mark) for line in lines] for mark in _SEPARATORS}
+    likeliest_first = ["\t", ";", *sorted(",|", key="".join(lines).find)]  # whichever ends the first id
+    counts = {mark: [line.count(mark) for line in lines] for mark in likeliest_first}
     counts[" "] = [len(line.split()) - 1 if set(_SEPARATORS).isdisjoint(line) else 0 for line in lines]
     runs = [(mark, list(run)) for mark in counts for splits, run in groupby(counts[mark], bool) if splits]
     return max(runs, key=lambda run: (len(run[1]), -len(set(run[1]))))[0] if runs else ","

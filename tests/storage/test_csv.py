@@ -70,6 +70,7 @@ def test_other_ways_to_write_a_quote():
         ("1;2;0,5\n2;3;1,5\n", [0.5, 1.5]),
         ("src\tdst\tv\n1\t2\t0,1,0,1\n2\t3\t1,1,0,0\n", [[0, 1, 0, 1], [1, 1, 0, 0]]),
         ("1,2,a|b|c|d\n2,3,e|f|g|h\n", ["a|b|c|d", "e|f|g|h"]),
+        ("1|2|0,5\n2|3|1,5\n", [0.5, 1.5]),
         ("1,2,a;b\n2,3,c;d;e\n", ["a;b", "c;d;e"]),
         ('1,2,"a;\nb;\nc;"\n2,3,"d;"\n', ["a;\nb;\nc;", "d;"]),
         ("A title\nFrom, To, Full name\n1, 2, Ann Lee\n2, 3, Bo Di\n", ["Ann Lee", "Bo Di"]),
