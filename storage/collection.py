@@ -91,6 +91,10 @@ def import_collection(
     )
 
 
+def _stored_column(writer: PartitionWriter, nodes: NodeType, name: str) -> pa.Array:
+    return pa.concat_tables(read_partitions(writer.root, nodes.partitions, [name]))[name].combine_chunks()
+
+
 def _graph_of_nodes(writer: PartitionWriter, nodes: NodeType, index: IdIndex, name: str) -> np.ndarray:
     column = str(nodes.graph_id)
     if column not in nodes.columns:
@@ -98,9 +102,7 @@ def _graph_of_nodes(writer: PartitionWriter, nodes: NodeType, index: IdIndex, na
             f"The nodes have no column {column!r}. {suggest(column, nodes.columns)} "
             "Name the column in data.nodes.graph_id."
         )
-    values = pa.concat_tables(read_partitions(writer.root, nodes.partitions, [column]))[
-        column
-    ].combine_chunks()
+    values = _stored_column(writer, nodes, column)
     numbers = index.find(as_ids(values, f"The nodes' column {column!r}"))
     if (numbers < 0).any():
         unknown = values.filter(numbers < 0)
@@ -117,13 +119,9 @@ def _require_separate(
     """`ends` has the type at each end of the edges, and the graph of each of its nodes."""
     for table in read_partitions(writer.root, edges.partitions, [SRC, DST]):
         if (is_crossing := ends[0][1][table[SRC].to_numpy()] != ends[1][1][table[DST].to_numpy()]).any():
-            ids = [
-                pa.concat_tables(read_partitions(writer.root, nodes.partitions, [nodes.id]))[nodes.id]
-                for nodes, _ in ends
-            ]
             pair = [
-                own[column[is_crossing.argmax()].as_py()].as_py()
-                for own, column in zip(ids, table.columns, strict=True)
+                _stored_column(writer, nodes, nodes.id)[end[is_crossing.argmax()].as_py()].as_py()
+                for (nodes, _), end in zip(ends, table.columns, strict=True)
             ]
             raise InputError(
                 f"An edge joins the nodes {examples(pair)}, which are in different graphs. "

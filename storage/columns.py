@@ -36,14 +36,7 @@ class Columns:
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Return a column of the table, in its stored order."""
-        schema = pa.schema({name: self.column_type(name)})
-
-        def build(path: Path) -> None:
-            with pa.ipc.new_file(path, schema) as writer:
-                for table in self._read(name):
-                    writer.write_table(table)
-
-        return map_table(self.derive("column", name, build))[name]
+        return self._map([name])[name]
 
     def take(self, names: Sequence[str], rows: np.ndarray) -> pa.RecordBatch:
         """Return some rows, in the given order, of any number of columns."""
@@ -95,17 +88,20 @@ class Columns:
         return derived(kind, [recipe, *(part.checksum for part in self.table.partitions)], build)
 
     def _batches(self, names: tuple[str, ...]) -> list[pa.RecordBatch]:
-        """Map several columns, which one pass over the partitions reads."""
+        if names not in self._mapped:
+            self._mapped[names] = self._map(list(names)).to_batches()
+        return self._mapped[names]
+
+    def _map(self, names: list[str]) -> pa.Table:
+        """Map some columns, which one pass over the partitions reads."""
+        schema = pa.schema({name: self.column_type(name) for name in names})
 
         def build(path: Path) -> None:
-            schema = pa.schema({name: self.column_type(name) for name in names})
             with pa.ipc.new_file(path, schema) as writer:
                 for table in self._read(*names):
                     writer.write_table(table)
 
-        if names not in self._mapped:
-            self._mapped[names] = map_table(self.derive("columns", str(names), build)).to_batches()
-        return self._mapped[names]
+        return map_table(self.derive("column", str(names), build))
 
     def _read(self, *names: str) -> Iterator[pa.Table]:
         return read_partitions(self.path, self.table.partitions, list(names))

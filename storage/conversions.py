@@ -15,11 +15,10 @@ from graphmill.common.dgl_import import import_dgl
 from graphmill.common.errors import InputError
 from graphmill.storage.arrow_types import is_list, is_number
 from graphmill.storage.columns import Columns
+from graphmill.storage.edge_keys import ends_of, pair_keys
 from graphmill.storage.graph import Graph
 from graphmill.storage.importer import import_graph
-from graphmill.storage.node_order import ends
 from graphmill.storage.split_column import SPLITS, split_numbers
-from graphmill.storage.topology import pair_keys
 
 _NAMES = {"feat": "features", "x": "features", "edge_attr": "features", "y": "label", "labels": "label"}
 
@@ -48,7 +47,7 @@ def to_dgl(graph: Graph) -> Any:
         raise InputError(
             f"{graph} has several types or relations, and to_dgl takes a graph with one of each."
         )
-    converted = dgl.graph(tuple(map(torch.from_numpy, ends(graph.links.keys))), num_nodes=graph.num_nodes)
+    converted = dgl.graph(tuple(map(torch.from_numpy, ends_of(graph.links.keys))), num_nodes=graph.num_nodes)
     converted.ndata.update(_tensors(graph))
     if graph.num_edges and graph.relation.columns:
         rows = torch.tensor(graph.links.rows_of_keys)

@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import kernel
+from graphmill.storage.edge_keys import ends_of, pair_keys
 from graphmill.storage.external_sort import KEY, sort_by_key, spill
 from graphmill.storage.ids import as_ids
 from graphmill.storage.manifest import DST, SRC, Relation
 from graphmill.storage.node_import import NodeImport, time_column
-from graphmill.storage.node_order import NodeOrder, ends
+from graphmill.storage.node_order import NodeOrder
 from graphmill.storage.partitions import PartitionWriter, describe_columns, regroup
 from graphmill.storage.sources import Data, EdgeSource
 from graphmill.storage.tables import Table
@@ -64,7 +65,7 @@ class EdgeImport:
                 yield pa.table(batch.set_column(0, KEY, pa.array(keys)))
 
         def with_ends(table: pa.Table) -> pa.Table:
-            src, dst = ends(table[KEY].to_numpy())
+            src, dst = ends_of(table[KEY].to_numpy())
             order.count_cut(src, dst, *self.types)
             return table.set_column(0, DST, pa.array(dst)).add_column(0, SRC, pa.array(src))
 
@@ -94,7 +95,9 @@ class EdgeImport:
             self._dropped += len(batch) - int(known.sum())
             attributes = batch.drop_columns(self._ends)
             self._attributes = attributes.schema
-            keyed = pa.record_batch([dst << 32 | src, *attributes.columns], [KEY, *attributes.schema.names])
+            keyed = pa.record_batch(
+                [pair_keys(src, dst), *attributes.columns], [KEY, *attributes.schema.names]
+            )
             yield keyed if known.all() else keyed.filter(known)
         if self._dropped and self._data.unknown_nodes != "drop":
             raise InputError(self._describe_unknown())

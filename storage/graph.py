@@ -47,11 +47,8 @@ class Graph(Nodes):
             Edges(table, start, self.nodes_of(table.src_type), self.nodes_of(table.dst_type))
             for table, start in zip(manifest.relations, starts, strict=True)
         ]
-        self.edges, self.relation, self.flows = (
-            self.relations[0],
-            manifest.relations[0],
-            flows_of(self.relations),
-        )
+        self.edges, self.relation = self.relations[0], manifest.relations[0]
+        self.flows = flows_of(self.relations)
         # The first relation alone, as its table has it.
         self.links = self.topology = Topology(self.edges, self.num_nodes, hidden)
         if len(self.flows) > 1 or len(self.types) > 1 or self.edges.is_timed:
@@ -67,7 +64,7 @@ class Graph(Nodes):
         return np.where(times == ALWAYS, NOW, times)
 
     def nodes_of(self, node_type: str) -> Nodes:
-        return self.types[_place_of(node_type, self.manifest.node_types, "node type")]
+        return self.types[_place_of(node_type, self.types, "node type")]
 
     @cached_property
     def graphs(self) -> Graphs:
@@ -113,9 +110,7 @@ class Graph(Nodes):
     def focus(self, node_type: str | None = None, relation: str | None = None) -> "Graph":
         """Return this graph with a node type first, or a relation and the type that it leaves."""
         if relation and not node_type:
-            node_type = self.manifest.relations[
-                _place_of(relation, self.manifest.relations, "relation")
-            ].src_type
+            node_type = self.relations[_place_of(relation, self.relations, "relation")].src.name
         firsts = [(name,) if name else () for name in (node_type, relation)]
         return self.in_order(Order(firsts[0], firsts[1], self._order.timed))
 

@@ -42,13 +42,7 @@ class _Timed(Columns):
         if not (name := self.table.time):
             return None
         times = as_times(self.column(name), f"The column {name!r}") if self.count else np.empty(0)
-        is_missing = np.isnan(times)
-        if missing := max(0, int(is_missing.sum()) - getattr(self.table, "added", 0)):
-            raise InputError(
-                f"{missing:,} appended {self.noun}s of {self} have no {name!r}, and might be of the future. "
-                "Append them again with it, after deleting any edges, or set task.use_time to false."
-            )
-        return np.where(is_missing, ALWAYS, times)  # of nodes that only edges named
+        return np.where(np.isnan(times), ALWAYS, times)  # of nodes that only edges named
 
 
 class Nodes(_Timed):
@@ -76,7 +70,7 @@ class Nodes(_Timed):
         """Return the node numbers of a sequence of the user's ids."""
         ids = [ids] if np.isscalar(ids) else ids
         values = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else pa.array(ids)
-        numbers = self._index.find(as_ids(values, "The list of nodes"))
+        numbers = self.index.find(as_ids(values, "The list of nodes"))
         if (numbers < 0).any():
             unknown, kind = values.filter(numbers < 0), f" as {self.name} nodes" * (self.name != "node")
             raise InputError(
@@ -100,7 +94,7 @@ class Nodes(_Timed):
         return self.ids.combine_chunks()
 
     @cached_property
-    def _index(self) -> IdIndex:
+    def index(self) -> IdIndex:
         return IdIndex(self.ids)
 
 

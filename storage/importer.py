@@ -78,16 +78,14 @@ def _node_types(data: Data) -> dict[str, NodeSource | None]:
     """A type with no table has the nodes that edges name."""
     listed: dict[str, NodeSource | None] = {source.type: source for source in data.node_tables}
     ends = dict.fromkeys(name for source in data.edge_tables for name in (source.src_type, source.dst_type))
-    unused, unlisted = (
-        [name for name in listed if name not in ends],
-        [name for name in ends if name not in listed],
-    )
+    unused = [name for name in listed if name not in ends]
+    unlisted = [name for name in ends if name not in listed]
     if unused and unlisted:
         raise InputError(
             f"An edge table names the node type {unlisted[0]!r}, which has no table, and none names "
             f"{unused[0]!r}. Check src_type and dst_type."
         )
-    return listed | ends | listed
+    return listed | dict.fromkeys(unlisted)
 
 
 def source_digest(data: Data) -> str:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from graphmill.common.errors import InputError
 from graphmill.common.files import Place, write_text
 
-FORMAT = 1
+FORMAT = 1  # rises with any change that an older reader would misread, or lose in an append
 NODE, SRC, DST = "_node", "_src", "_dst"  # node numbers, which count from 0 within each node type
 
 
@@ -25,11 +25,16 @@ class Partition(BaseModel):
     footer_checksum: str  # lets a reader of only some columns check them
 
 
-class Edit(Partition):
-    """A file that an append wrote to change or delete rows of the partitions."""
+class Update(Partition):
+    """New values for some columns of some nodes."""
 
-    columns: list[str] = []  # that an update sets
-    after: int = 0  # the number of edge partitions that a deletion applies to
+    columns: list[str]
+
+
+class EdgeDeletion(Partition):
+    """Pairs of nodes whose edges are gone from the relation's first `after` partitions."""
+
+    after: int
 
 
 class StoredTable(BaseModel):
@@ -39,21 +44,21 @@ class StoredTable(BaseModel):
     features_listed: bool = False  # by the user, perhaps as none; otherwise a model chooses its columns
     time: str | None = None
     partitions: list[Partition]
-    updates: list[Edit] = []
-    deletions: list[Edit] = []
 
 
 class NodeType(StoredTable):
-    name: str = "node"
+    name: str
     id: str
     graph_id: str | None = None
     added: int = 0  # nodes that only edges named
+    updates: list[Update] = []
+    deletions: list[Partition] = []
 
 
 class Relation(StoredTable):
-    name: str = "edge"
-    src_type: str = "node"
-    dst_type: str = "node"
+    name: str
+    src_type: str
+    dst_type: str
     src: str
     dst: str
     directed: bool  # always, between two types
@@ -61,6 +66,7 @@ class Relation(StoredTable):
     weight: str | None = None
     collapsed: int = 0  # repeats of a bare edge
     dropped: int = 0  # edges with an unknown end
+    deletions: list[EdgeDeletion] = []
 
 
 class Collection(StoredTable):
@@ -83,8 +89,8 @@ class Manifest(BaseModel):
     parent: int | None = None  # the version that this one extends; None for a whole import
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     source: str | None = None  # a digest of the tables and settings that it was imported from
-    node_types: list[NodeType]
-    relations: list[Relation]
+    node_types: list[NodeType] = Field(min_length=1)
+    relations: list[Relation] = Field(min_length=1)
     graphs: Collection | None = None
     clusters: Clusters
 
@@ -95,7 +101,9 @@ class Manifest(BaseModel):
     @property
     def files(self) -> list[Partition]:
         return [
-            file for table in self.tables for file in (*table.partitions, *table.updates, *table.deletions)
+            *(file for table in self.tables for file in table.partitions),
+            *(file for nodes in self.node_types for file in (*nodes.updates, *nodes.deletions)),
+            *(file for edges in self.relations for file in edges.deletions),
         ]
 
     @classmethod

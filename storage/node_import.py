@@ -45,10 +45,8 @@ class NodeImport:
 
     def number(self, ids: pa.Array, from_text: bool) -> np.ndarray:
         """Return the rows of some edges' ends, or -1."""
-        self._index, self._edges_are_text = (
-            self._index or IdIndex(ids[:0]),
-            self._edges_are_text and from_text,
-        )
+        self._index = self._index or IdIndex(ids[:0])
+        self._edges_are_text &= from_text
         return self._index.add(ids) if self.may_grow else self._index.find(ids)
 
     def count(self) -> int:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from graphmill.common.errors import InputError
 from graphmill.storage.clustering import cluster
+from graphmill.storage.edge_keys import ends_of
 from graphmill.storage.external_sort import KEY
 from graphmill.storage.ids import MAX_NODES
 from graphmill.storage.manifest import Clusters
@@ -54,11 +55,6 @@ class NodeOrder:
         )
 
 
-def ends(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split edges' keys, `destination << 32 | source`, into sources and destinations."""
-    return keys & 0xFFFFFFFF, keys >> 32
-
-
 def _sampled_graph(
     relations: list[Pending], starts: dict[str, int], nodes: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +64,7 @@ def _sampled_graph(
     def sample() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         before = 0
         for batch, src_start, dst_start in edges:
-            yield ends(batch[KEY].to_numpy()[-before % stride :: stride] + (dst_start << 32 | src_start))
+            yield ends_of(batch[KEY].to_numpy()[-before % stride :: stride] + (dst_start << 32 | src_start))
             before += len(batch)
 
     offsets = count_edges(sample(), nodes, both_ways=True)

@@ -22,13 +22,14 @@ _NUMBERS = (NODE, SRC, DST)
 _DOWNLOADS = 8  # partitions at once: they wait for the network, and not for a core
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # like `map`, on threads or machines
+Reader = Callable[[list[str]], pa.Table]  # of some columns of one partition
 
 
 class EditedPartition(Partition):
     """A stored partition, and what later appends did to it. This is never in a stored manifest."""
 
     stored: Partition
-    apply: Callable[[Callable[[list[str]], pa.Table], list[str]], pa.Table]  # given a reader, and the columns
+    apply: Callable[[Reader, list[str]], pa.Table]  # reads some columns, through a reader of `stored`
 
 
 def partitions_in_flight() -> int:

@@ -104,6 +104,10 @@ class RelationalTopology(Topology):
     def segments_of(self, nodes: np.ndarray) -> np.ndarray:
         return (nodes.astype(np.int64)[:, None] * self.slots + np.arange(self.slots)).ravel()
 
+    def lists_of(self, edges: Edges) -> tuple[np.ndarray, np.ndarray]:
+        bounds = self.segments[self._slot_of_flow[self.flows.index(Flow(edges, False))] :]
+        return bounds[:: self.slots][edges.dst.span], bounds[1 :: self.slots][edges.dst.span]
+
     def visible(self, nodes: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         """Count, as [nodes, slots], the messages of each node's own time or earlier."""
         counts = np.empty((len(nodes), self.slots), np.int64)

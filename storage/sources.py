@@ -49,14 +49,8 @@ class Source(Section):
     def named_columns(self) -> list[str]:
         """Those that the job names, or that are read by default."""
         roles = [getattr(self, role, None) for role in ("graph_id", "weight", "time")]
-        return [
-            *filter(None, roles),
-            *(self.features or []),
-            *(self.text or []),
-            "features",
-            "label",
-            "split",
-        ]
+        named = [*filter(None, roles), *(self.features or []), *(self.text or [])]
+        return [*named, "features", "label", "split"]
 
     @model_validator(mode="before")
     @classmethod
@@ -124,7 +118,7 @@ class EdgeSource(Source):
     """For this table, in place of `data.directed`."""
 
 
-def _one_or_several(kind: type[Source]) -> BeforeValidator:
+def one_or_several(kind: type[Source]) -> BeforeValidator:
     """Pick the form here, so that a fault is not reported once for each."""
 
     def build(value: Any, info: ValidationInfo) -> Any:
@@ -134,12 +128,17 @@ def _one_or_several(kind: type[Source]) -> BeforeValidator:
     return BeforeValidator(build)
 
 
+def listed(tables: Any) -> list[Any]:
+    """Return the value of a setting that may be absent, one table or several."""
+    return tables if isinstance(tables, list) else [tables] if tables else []
+
+
 class Data(Section):
     """Tables, which are imported on first use, and again only when they change. A path alone is `edges`."""
 
-    nodes: Annotated[NodeSource | list[NodeSource] | None, _one_or_several(NodeSource)] = None
+    nodes: Annotated[NodeSource | list[NodeSource] | None, one_or_several(NodeSource)] = None
     """A table, or a list with one for each type. Without it, the nodes are the ends of the edges."""
-    edges: Annotated[EdgeSource | list[EdgeSource], _one_or_several(EdgeSource)]
+    edges: Annotated[EdgeSource | list[EdgeSource], one_or_several(EdgeSource)]
     """A table, or a list with one for each relation."""
     graphs: GraphSource | None = None
     """For a collection of small graphs: one row for each, with its label, split and features."""
@@ -191,11 +190,11 @@ class Data(Section):
 
     @property
     def node_tables(self) -> list[NodeSource]:
-        return self.nodes if isinstance(self.nodes, list) else [self.nodes] if self.nodes else []
+        return listed(self.nodes)
 
     @property
     def edge_tables(self) -> list[EdgeSource]:
-        return self.edges if isinstance(self.edges, list) else [self.edges]
+        return listed(self.edges)
 
     @property
     def sources(self) -> list[Source]:

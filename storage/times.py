@@ -18,9 +18,8 @@ def as_times(values: pa.Array | pa.ChunkedArray, place: str) -> np.ndarray:
         with suppress(pa.ArrowInvalid):
             values = values.cast(kind)
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
-        values = values.cast(pa.timestamp("us", getattr(values.type, "tz", None)), safe=False).cast(
-            pa.int64()
-        )
+        microseconds = pa.timestamp("us", getattr(values.type, "tz", None))
+        values = values.cast(microseconds, safe=False).cast(pa.int64())
     if not is_number(values.type) and values.null_count < len(values):
         raise InputError(
             f"{place} holds {values.type} values, such as {examples(values.drop_null()[:2].to_pylist())}. "

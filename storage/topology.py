@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import inline, kernel, prefetch
 from graphmill.storage.arrow_types import is_number
+from graphmill.storage.edge_keys import are_among, pair_keys
 from graphmill.storage.graph_tables import Edges
 from graphmill.storage.times import ALWAYS
 from graphmill.storage.working_copy import derived, map_arrays, new_arrays
@@ -76,6 +77,10 @@ class Topology:
     def segments(self) -> np.ndarray:
         return self.csc[0]
 
+    def lists_of(self, edges: Edges) -> tuple[np.ndarray, np.ndarray]:
+        """Return where a relation's sources start and end in the neighbours, for each of its `dst` nodes."""
+        return self.segments[:-1][edges.dst.span], self.segments[1:][edges.dst.span]
+
     @property
     def rows(self) -> np.ndarray:
         """The edge behind each message, in the order of the neighbours."""
@@ -120,10 +125,7 @@ class Topology:
         return self.derive("rows-of-keys", "", build)[0]
 
     def has_edge(self, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
-        wanted = pair_keys(src, dst)
-        if not len(self.keys):
-            return np.zeros(wanted.shape, bool)
-        return self.keys.take(np.searchsorted(self.keys, wanted), mode="clip") == wanted
+        return are_among(pair_keys(src, dst), self.keys)
 
     def messages_into(self, span: range, value: str | None, backward: bool = False) -> Stream:
         """Yield the messages that end in a range of nodes, with both of an undirected edge's spelled out."""
@@ -196,11 +198,6 @@ class _EdgesInto(Topology):
 
     def _edges(self, value: str | None = None) -> Iterator[tuple[np.ndarray, ...]]:
         yield from self._whole.messages_into(self._span, value)
-
-
-def pair_keys(src: np.ndarray, dst: np.ndarray) -> np.ndarray:
-    """Return one integer for each pair of nodes, which sorts by destination."""
-    return dst.astype(np.int64) << 32 | src
 
 
 def _as_weights(column: pa.ChunkedArray, name: str) -> np.ndarray:

@@ -1,8 +1,7 @@
 """Kernels that weigh a node's edges by the group at their other end.
 
 `group` gives each node's group, `load` each group's total size, and `gain` how much each node's best move
-would narrow the cut. The kernels share one file because Numba's cache does not notice a change to a helper
-in another.
+would narrow the cut.
 """
 
 import heapq

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from graphs import communities, edge_list, imported, vectors
+from graphs import communities, edge_list, imported, messages, shop, vectors
 
 import graphmill as gm
 from graphmill.deploy.cleaning import collect_garbage
@@ -67,6 +67,104 @@ def test_a_history_of_changes_equals_an_import_of_its_result(directed, weighted)
             assert Counter(graph.edges.column("w").to_pylist()) == Counter(row["w"] for row in edges)
     graph.verify()
     assert edge_list(gm.open_graph(f"{graph.path}@1")) == first
+
+
+@pytest.mark.parametrize("settings", [{}, {"directed": True}, {"directed": True, "reverse": False}])
+def test_changes_to_several_types_equal_an_import_of_their_result(settings):
+    rng = np.random.default_rng(0)
+    ends = {"made": ("item", "user"), "knows": ("user", "user"), "buys": ("user", "item")}
+
+    def node_tables(ids):
+        return [
+            {"type": kind, "table": pa.table({"id": list(own), "label": list(own.values())})}
+            for kind, own in ids.items()
+        ]
+
+    def edge_tables(pairs):
+        for name, own in pairs.items():
+            table = pa.table({"src": [u for u, _ in own], "dst": [v for _, v in own]})
+            yield {"relation": name, "table": table.append_column("w", table[0]) if name == "buys" else table}
+
+    def whole():
+        tables = [
+            table | dict(zip(("src_type", "dst_type"), ends[table["relation"]], strict=True))
+            for table in edge_tables(edges)
+        ]
+        return imported({"nodes": node_tables(nodes), "edges": tables}, **settings)
+
+    def some_nodes(count):
+        return {
+            kind: {int(key): int(rng.integers(99)) for key in rng.choice(most, count, replace=False)}
+            for kind, most in (("item", 14), ("user", 20))
+        }
+
+    def some_edges(count):
+        return {
+            name: list(zip(*(rng.choice(list(nodes[kind]), count).tolist() for kind in kinds), strict=True))
+            for name, kinds in ends.items()
+        }
+
+    nodes = some_nodes(10)
+    edges = some_edges(60)
+    graph = whole()
+    for _ in range(3):
+        gone, cut, given = some_nodes(2), some_edges(20), some_nodes(5)
+        for kind, own in nodes.items():
+            nodes[kind] = {key: label for key, label in own.items() if key not in gone[kind]} | given[kind]
+        added = some_edges(30)
+        for name, (src, dst) in ends.items():
+            pairs = cut[name] + [(v, u) for u, v in cut[name] if src == dst and not settings]
+            kept = [
+                (u, v) for u, v in edges[name] if not (u in gone[src] or v in gone[dst] or (u, v) in pairs)
+            ]
+            edges[name] = kept + added[name]
+        graph = gm.append(
+            graph.path,
+            delete_nodes=node_tables(gone),
+            delete_edges=list(edge_tables(cut)),
+            nodes=node_tables(given),
+            edges=list(edge_tables(added)),
+        )
+        expected = whole()
+        assert [table.count for table in graph.relations] == [table.count for table in expected.relations]
+        assert messages(graph) == messages(expected)
+        for table in graph.types:
+            labels = zip(table.ids.to_pylist(), table.column("label").to_pylist(), strict=True)
+            assert (dict(labels), table.count) == (nodes[table.name], len(nodes[table.name]))
+
+
+def test_with_several_relations_a_table_names_its_own():
+    graph, table = imported(shop()), pa.table({"src": [0], "dst": [0]})
+    for edges, message in [
+        (table, "must name its relation. Choose from: 'follows', 'buys', 'views'"),
+        ({"table": table, "relation": "buy"}, "Did you mean 'buys'"),
+        ([{"table": table, "relation": "buys"}] * 2, "Two appended tables have the relation 'buys'"),
+    ]:
+        with pytest.raises(gm.InputError, match=message):
+            gm.append(graph.path, edges=edges)
+
+
+def test_appended_text_stays_text_though_it_looks_like_numbers():
+    nodes = pa.table({"id": [0, 1], "code": ["1.10", "a"], "label": ["TRUE", "maybe"]})
+    graph = imported({"nodes": nodes, "edges": pa.table({"src": [0], "dst": [1]})})
+    Path("new.csv").write_text("id,code,label\n2,1.10,TRUE\n3,2.50,\n")
+    graph = gm.append(graph.path, nodes="new.csv")
+    assert graph.column("code").to_pylist() == ["1.10", "a", "1.10", "2.50"]
+    assert graph.column("label").to_pylist() == ["TRUE", "maybe", "TRUE", None]
+
+
+def test_an_update_cannot_take_away_a_time():
+    nodes = {"table": pa.table({"id": [0, 1], "born": [5, 6]}), "time": "born"}
+    graph = imported({"nodes": nodes, "edges": pa.table({"src": [0], "dst": [1]})})
+    with pytest.raises(gm.InputError, match="'born' has no time in row 2"):
+        gm.append(graph.path, nodes=pa.table({"id": [0, 1], "born": [5, None]}))
+
+
+def test_a_deletion_is_not_taken_from_the_cache_of_a_graph_with_another_direction():
+    edges = pa.table({"src": [0, 1, 1], "dst": [1, 0, 2], "w": [1, 2, 3]})
+    for directed, left in [(True, [2, 3]), (False, [3])]:
+        graph = gm.append(imported({"edges": edges}, directed=directed).path, delete_edges=edges[:1])
+        assert sorted(graph.edges.column("w").to_pylist()) == left
 
 
 def test_what_is_written_follows_the_change():
