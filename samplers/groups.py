@@ -13,10 +13,10 @@ from graphmill.samplers.base import Share, Step, Wrapper
 from graphmill.samplers.batch import Batch, Block
 from graphmill.samplers.kernels import pick
 from graphmill.samplers.walks import walk
+from graphmill.storage.edge_keys import pair_keys
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Edges
 from graphmill.storage.times import just_before
-from graphmill.storage.topology import pair_keys
 
 Negatives = Literal["uniform", "degree", "in_batch"]
 SHARED_NEGATIVES = 64  # of a step of walks

@@ -13,9 +13,9 @@ from torch import Tensor
 from graphmill.samplers import Batch, Block, Share
 from graphmill.samplers.base import Step, Wrapper
 from graphmill.storage.columns import Columns
+from graphmill.storage.edge_keys import pair_keys
 from graphmill.storage.graph import Graph
 from graphmill.storage.relational import RelationalTopology
-from graphmill.storage.topology import pair_keys
 from graphmill.trainer import ops
 from graphmill.trainer.encoders import Encoders
 from graphmill.trainer.features import Encoder

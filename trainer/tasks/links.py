@@ -22,7 +22,7 @@ from graphmill.samplers.groups import (
     oriented,
 )
 from graphmill.samplers.kernels import pick
-from graphmill.storage.edits import edge_keys
+from graphmill.storage.edge_keys import pair_keys
 from graphmill.storage.graph import Graph
 from graphmill.storage.topology import count_edges, place_edges
 from graphmill.trainer.models import Architecture, Network, Sides
@@ -157,8 +157,8 @@ class LinkPrediction(OnPairs):
         suspects = [edges] if has_copies and not edges.is_timed else []
         suspects += [other for other in graph.relations[1:] if not edges.is_timed or is_undated(graph, other)]
         for other in suspects:
-            held_out = edge_keys(src[is_held_out], dst[is_held_out], directed=False)
-            is_copy = np.isin(edge_keys(other.ends[0], other.ends[1], directed=False), held_out)
+            held_out = pair_keys(src[is_held_out], dst[is_held_out], directed=False)
+            is_copy = np.isin(pair_keys(other.ends[0], other.ends[1], directed=False), held_out)
             is_hidden[other.start : other.start + other.count] = is_copy
         parts[is_hidden[: edges.count] & (parts == 0)] = _NO_SPLIT
         return parts, is_hidden
