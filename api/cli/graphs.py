@@ -84,13 +84,20 @@ def append(
     edges: Annotated[str | None, Option(help="New edges.")] = None,
     delete_nodes: Annotated[str | None, Option(help="A table of ids. Their edges go too.")] = None,
     delete_edges: Annotated[str | None, Option(help="A table of the two ends.")] = None,
+    node_type: Annotated[str | None, Option(help="The nodes' type, if the graph has several.")] = None,
+    relation: Annotated[str | None, Option(help="The edges' relation, likewise.")] = None,
     unknown_nodes: UnknownNodes = None,
     workspace: UnusedWorkspace = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a graph's next version from a change."""
-    deleted = {"delete_nodes": delete_nodes, "delete_edges": delete_edges}
-    show(gm.append(graph, nodes=nodes, edges=edges, unknown_nodes=unknown_nodes, **deleted).info(), as_json)
+    tables = {
+        "nodes": nodes and {"path": nodes, "type": node_type},
+        "edges": edges and {"path": edges, "relation": relation},
+        "delete_nodes": delete_nodes and {"path": delete_nodes, "type": node_type},
+        "delete_edges": delete_edges and {"path": delete_edges, "relation": relation},
+    }
+    show(gm.append(graph, unknown_nodes=unknown_nodes, **tables).info(), as_json)
 
 
 @app.command()
