@@ -14,6 +14,7 @@ from graphmill.storage.arrow_types import is_text
 
 MAX_NODES = 2**31 - 1
 _AHEAD = 24
+_SPARSEST = 4  # values for each id, in a range that is indexed directly
 
 
 class IdIndex:
@@ -27,8 +28,10 @@ class IdIndex:
         self.type, self.count = ids.type, 0
         self._chunks: list[pa.Array] = []
         self._slots = np.full((16, 2), -1, np.int64)  # key, number
+        self._by_value: np.ndarray | None = None
         for chunk in getattr(ids, "chunks", [ids]):
             self.add(chunk)
+        self._by_value = self._numbers_by_value()
 
     @property
     def ids(self) -> pa.ChunkedArray:
@@ -40,7 +43,10 @@ class IdIndex:
             return self._as_numbers.find(ids)
         ids = _convert(ids, self.type)
         numbers = np.empty(len(ids), np.int64)
-        in_slices(_find, len(ids), 16 * len(ids), self._slots, id_keys(ids), numbers)
+        if self._by_value is None:
+            in_slices(_find, len(ids), 16 * len(ids), self._slots, id_keys(ids), numbers)
+        else:
+            _find_by_value(self._by_value, id_keys(ids), numbers)
         if ids.null_count:
             numbers[ids.is_null().to_numpy(zero_copy_only=False)] = -1
         return numbers
@@ -52,12 +58,24 @@ class IdIndex:
         fresh = _convert(ids.take(rows), self.type)
         rows, fresh = rows[fresh.is_valid().to_numpy(zero_copy_only=False)], fresh.drop_null()
         if len(rows):
+            self._by_value = None
             self._reserve(self.count + len(rows))
             numbers[rows], is_first = _insert(self._slots, id_keys(fresh), self.count)
             self._chunks.append(fresh.filter(is_first))
             self.count += len(self._chunks[-1])
         if self.count > MAX_NODES:
             raise InputError(f"The graph has more than {MAX_NODES:,} nodes, which is the limit.")
+        return numbers
+
+    def _numbers_by_value(self) -> np.ndarray | None:
+        """Small integers index a plain array, which is a tenth of the slots' size and stays in the cache."""
+        if is_text(self.type) or not self.count:
+            return None
+        keys = all_id_keys(self.ids)
+        if not 0 <= keys.min() <= keys.max() < _SPARSEST * self.count:
+            return None
+        numbers = np.full(keys.max() + 1, -1, np.int32)
+        numbers[keys] = np.arange(self.count, dtype=np.int32)
         return numbers
 
     def _reserve(self, count: int) -> None:
@@ -162,6 +180,13 @@ def _slot_of(slots: np.ndarray, keys: np.ndarray, i: int) -> int:
 def _find(start: int, stop: int, slots: np.ndarray, keys: np.ndarray, numbers: np.ndarray) -> None:
     for i in range(start, stop):
         numbers[i] = slots[_slot_of(slots, keys, i), 1]
+
+
+@kernel
+def _find_by_value(by_value: np.ndarray, keys: np.ndarray, numbers: np.ndarray) -> None:
+    for i, key in enumerate(keys):
+        prefetch(by_value, keys[min(i + _AHEAD, len(keys) - 1)])
+        numbers[i] = by_value[key] if 0 <= key < len(by_value) else -1
 
 
 @kernel
