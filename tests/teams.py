@@ -11,6 +11,7 @@ from torch import distributed
 
 from graphmill.samplers import Share
 from graphmill.trainer import loop
+from graphmill.trainer.tasks import Query
 from graphmill.trainer.team import Machine, Team
 
 
@@ -74,5 +75,5 @@ def fit_sampling_validation(team, problem):
         return fit(team, problem)
 
 
-def score(team, model, kind, graph):
-    return list(model.stream(kind, graph, team=team))
+def score(team, model, kind, graph, nodes=None):
+    return list(model.stream(kind, graph, Query(nodes), team=team))

@@ -99,27 +99,35 @@ class Model:
         team: Team | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """Yield what `predict` or `embed` gives, a chunk at a time. In a team, this worker's part of it."""
+        if kind not in ("predict", "embed"):
+            raise InputError(f"A model can `predict` or `embed`, but not {kind!r}.")
         plan = self.description
-        graph = plan.adapt(graph if isinstance(graph, Graph) else open_graph(graph or plan.graph))
+        graph = graph if isinstance(graph, Graph) else open_graph(graph or plan.graph)
+        graph = plan.graph_schema.adapt(graph)
         # Some nodes read only some features, so copying all of them to the GPU would not pay.
         gpu = GpuUse(graph_bytes=None if query.nodes is None else 0) if self._can_use_gpu() else None
         team = team or Team(gpu=gpu)
-        query = query if plan.can_shard else query._replace(share=team.share)
-        network = copy.deepcopy(self.network) if team.gpu or plan.encoder.learned else self.network
-        if network.table is not None:
-            network.table.renumber(graph)
+        if query.nodes is not None or not plan.can_shard:  # of all the nodes, each shard gives its own
+            query = query._replace(share=team.share)
         try:
-            with site_for(team, graph, plan.encoder, can_shard=plan.can_shard) as site:
-                scorer, network = (
-                    Scorer(site, plan.architecture, plan.side_inputs(), plan.by_time, memory),
-                    network.to(site.device).eval(),
-                )
+            with site_for(team, graph, plan) as site:
+                scorer = Scorer(site, plan.architecture, plan.side_inputs(), plan.timed_sampler, memory)
+                network = self.network_for(graph, site.device)
                 if kind == "embed":
                     yield from map(pa.record_batch, plan.task.embed(scorer, network, query))
                 else:
                     yield from map(pa.record_batch, plan.task.predict(scorer, network, plan.objective, query))
         finally:
             release_buffers()
+
+    def network_for(self, graph: Graph, device: torch.device | str = "cpu") -> Network:
+        """Return the network on a device, with any learned rows in the order of a graph's nodes."""
+        if self.network.table is None and str(device) == "cpu":
+            return self.network.eval()
+        network = copy.deepcopy(self.network)
+        if network.table is not None:
+            network.table.renumber(graph)
+        return network.to(device).eval()
 
     def to_dgl(self) -> nn.ModuleList:
         """Return a GraphSAGE or GAT as `dgl.nn` layers. ReLU goes between them."""
@@ -139,20 +147,22 @@ class Model:
         with atomic(folder / "weights.safetensors") as draft:
             draft.write_bytes(weights)
         description = self.description.model_copy(update={"checksum": xxhash.xxh3_128_hexdigest(weights)})
-        write_text(
-            folder / "model.json", description.model_dump_json(indent=1)
-        )  # last: it marks a whole bundle
+        # Last, since it marks a whole bundle.
+        write_text(folder / "model.json", description.model_dump_json(indent=1))
 
     @classmethod
-    def load(cls, folder: Place, allow_code: bool = False) -> Self:
+    def load(cls, folder: str | Place, allow_code: bool = False) -> Self:
+        """Read a bundle. That of a user's own class needs `allow_code`, since it imports the class."""
+        folder = locate(folder)
         try:
             content = json.loads((folder / "model.json").read_bytes())
             if content["format"] > FORMAT:
-                raise ValueError(f"its format, {content['format']}, needs a newer graphmill")
-            description, weights = (
-                Description.model_validate(content),
-                (folder / "weights.safetensors").read_bytes(),
-            )
+                raise ValueError(
+                    f"it has format {content['format']}, and this graphmill reads up to {FORMAT}. "
+                    "Upgrade graphmill"
+                )
+            description = Description.model_validate(content)
+            weights = (folder / "weights.safetensors").read_bytes()
             if xxhash.xxh3_128_hexdigest(weights) != description.checksum:
                 raise ValueError("weights.safetensors is damaged")
         except (OSError, ValueError, KeyError, TypeError) as error:

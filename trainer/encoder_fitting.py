@@ -1,4 +1,7 @@
-"""Which rows each table's encoder may learn from."""
+"""Which rows each table's encoder may learn from, and which labels its columns are checked against."""
+
+from collections.abc import Iterator
+from itertools import permutations
 
 import numpy as np
 
@@ -6,10 +9,9 @@ from graphmill.common.errors import InputError
 from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Edges, Nodes
-from graphmill.trainer.features import Encoder, Reserved, require_known
-from graphmill.trainer.features.encoders import Encoders
+from graphmill.trainer.features import Encoder, Encoders, Reserved, require_known
 from graphmill.trainer.models import Architecture
-from graphmill.trainer.tasks import Objective, OnGraphs, OnNodes, Splits, Task
+from graphmill.trainer.tasks import Objective, OnGraphs, Splits, Task
 from graphmill.trainer.tasks.edges import OnEdges
 
 
@@ -28,44 +30,25 @@ class EncoderFitting:
         self._targets, times = objective.targets(task.table(graph)).numpy(), task.times(graph)
         self._latest = np.inf if times is None else times[splits.train].max()
         # A row that learned from a later seed would carry the future to an earlier, held-out one.
-        held_out = np.concatenate(splits[1:])
+        held_out = np.concatenate([splits.val, splits.test])
         self._may_learn = (
             times is None or model.embedding or self._latest <= times[held_out].min(initial=np.inf)
         )
-        self.nodes, self.notes = task.training_nodes(graph, splits.train), list[str]()
+        self.training_nodes = task.training_nodes(graph, splits.train)
+        self.notes: list[str] = []  # on the columns of each table that the model could read
 
-    def of_nodes(self) -> Encoder | Encoders:
-        found = {nodes.name: self._of_type(nodes) for nodes in self._graph.types}
-        return Encoders(by_name=found) if len(found) > 1 else found[self._graph.name]
-
-    def of_edges(self) -> Encoders | None:
-        graph, found = self._graph, {}
-        for edges in graph.relations:
-            is_read = self._model.reads_edge_features or (
-                edges is self._own and isinstance(self._task, OnEdges)
-            )
-            if edges.relation.columns and edges.count and is_read:
-                rows = self._items if edges is self._own else self._near_training(edges)
-                found[edges.name] = self._fit(edges, rows, edges.ends[0][rows])
-        found = {name: encoder for name, encoder in found.items() if encoder.parts}
-        return Encoders(by_name=found) if found else None
-
-    def of_graphs(self) -> Encoder | None:
-        graph, is_own = self._graph, isinstance(self._task, OnGraphs)
-        if not (graph.manifest.graphs and (is_own or self._model.needs_whole_graphs)):
-            return None
-        encoder = self._fit(
-            graph.graphs, self._items if is_own else np.unique(graph.graphs.of_nodes[self.nodes])
+    def encoders(self) -> Encoders:
+        return Encoders(
+            nodes={nodes.name: self._of_nodes(nodes) for nodes in self._graph.types},
+            edges={edges.name: own for edges in self._graph.relations if (own := self._of_edges(edges))},
+            graphs=self._of_graphs(),
         )
-        return encoder if encoder.parts else None
 
-    def _of_type(self, nodes: Nodes) -> Encoder:
+    def _of_nodes(self, nodes: Nodes) -> Encoder:
         if self._model.reads_features:
-            rows = (
-                self.nodes[slice(*np.searchsorted(self.nodes, [nodes.start, nodes.span.stop]))] - nodes.start
-            )
-            rows = rows if len(rows) else nodes.rows_until(self._latest)
-            encoder = self._fit(nodes, rows, nodes.start + rows)
+            first, stop = np.searchsorted(self.training_nodes, [nodes.start, nodes.span.stop])
+            rows = self.training_nodes[first:stop] - nodes.start
+            encoder = self._fit(nodes, rows if len(rows) else nodes.rows_until(self._latest))
             # A row for each node of a collection would say nothing about a graph that training never saw.
             if encoder.parts or self._graph.manifest.graphs or not self._may_learn:
                 return encoder
@@ -74,24 +57,67 @@ class EncoderFitting:
                 "This model has only learned rows, and some training rows are later than held-out ones, so "
                 "it would carry the future back. Set task.split to time, or task.use_time to false."
             )
-        return Encoder(learned=(nodes.count, self._model.row_width))
+        return Encoder(learned_rows=nodes.count)
 
-    def _fit(self, table: Columns, rows: np.ndarray, nodes: np.ndarray | None = None) -> Encoder:
-        """`nodes` has a node for each row, which says what graph of a collection it is in."""
+    def _of_edges(self, edges: Edges) -> Encoder | None:
+        is_read = self._model.reads_edge_features or (edges is self._own and isinstance(self._task, OnEdges))
+        if not (is_read and edges.relation.columns and edges.count):
+            return None
+        encoder = self._fit(edges, self._items if edges is self._own else self._near_training(edges))
+        return encoder if encoder.parts else None
+
+    def _of_graphs(self) -> Encoder | None:
+        graph, is_own = self._graph, isinstance(self._task, OnGraphs)
+        if not (graph.manifest.graphs and (is_own or self._model.needs_whole_graphs)):
+            return None
+        rows = self._items if is_own else np.unique(graph.graphs.of_nodes[self.training_nodes])
+        encoder = self._fit(graph.graphs, rows)
+        return encoder if encoder.parts else None
+
+    def _fit(self, table: Columns, rows: np.ndarray) -> Encoder:
         reserved, model = Reserved.by(self._task), self._model
         if reserved.label and table is self._own:
             reserved = reserved._replace(targets=self._targets[rows])
-        elif isinstance(self._task, OnGraphs):  # a graph's label may have been copied to its nodes or edges
-            owners = self._graph.graphs.of_nodes[nodes]
-            reserved = reserved._replace(targets=self._targets[owners], owners=owners)
-        elif isinstance(self._task, OnNodes) and isinstance(table, Edges):  # and a node's to its edges
-            ends = [np.where(np.isin(end[rows], self._items), end[rows], -1) for end in table.ends]
-            reserved = reserved._replace(ends=[(self._targets[end], end) for end in ends])
+        elif reserved.label:
+            owners = nearby_items(self._graph, self._own, self._items, table)
+            reserved = reserved._replace(nearby=((self._targets[each[rows]], each[rows]) for each in owners))
         encoder = Encoder.fit(table, rows, reserved, categories=model.categories, ignore=model.ignore)
         self.notes += [f"{getattr(table, 'name', table.noun)} columns, {note}" for note in encoder.notes()]
         return encoder
 
     def _near_training(self, edges: Edges) -> np.ndarray:
         rows = edges.rows_until(self._latest)
-        src, dst = (np.isin(ends[rows], self.nodes, kind="table") for ends in edges.ends)
+        src, dst = (np.isin(ends[rows], self.training_nodes, kind="table") for ends in edges.ends)
         return rows[src | dst] if (src | dst).any() else rows
+
+
+def nearby_items(graph: Graph, labelled: Columns, items: np.ndarray, table: Columns) -> Iterator[np.ndarray]:
+    """Yield, for each way in which two tables touch, one of `items` for each row of `table`, or else -1.
+
+    A label may have been copied to such rows: a customer's to its payments, or to its account.
+    """
+    is_item = np.zeros(labelled.count, bool)
+    is_item[items] = True
+    for rows, labelled_rows in _joins(graph, table, labelled):
+        owners, is_kept = np.full(table.count, -1), is_item[labelled_rows]
+        owners[rows[is_kept]] = labelled_rows[is_kept]
+        yield owners
+
+
+def _joins(graph: Graph, first: Columns, second: Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the rows of two tables that an edge, or a graph of a collection, pairs with one another."""
+    if graph.manifest.graphs and second is graph.graphs:
+        assert isinstance(first, Nodes | Edges)
+        nodes = first.span if isinstance(first, Nodes) else first.ends[0]
+        yield np.arange(first.count), graph.graphs.of_nodes[nodes]
+        return
+    for edges in graph.relations:
+        if {first, second} <= {edges, edges.src, edges.dst}:
+            sides: list[tuple[Columns, np.ndarray]] = [(edges, np.arange(edges.count))]
+            sides += [
+                (edges.src, edges.ends[0] - edges.src.start),
+                (edges.dst, edges.ends[1] - edges.dst.start),
+            ]
+            for (one, rows), (other, others) in permutations(sides, 2):
+                if one is first and other is second:
+                    yield rows, others

@@ -22,10 +22,9 @@ class Evaluation(scorer.Scorer):
     def __init__(
         self, problem: Problem, items: np.ndarray, team: Team, site: Site, *, may_sample: bool = False
     ) -> None:
-        super().__init__(
-            site, problem.recipe.model, problem.blueprint.side_inputs(), problem.blueprint.by_time
-        )
-        self._objective, self._team, self._may_sample = problem.blueprint.objective, team, may_sample
+        plan = problem.blueprint
+        super().__init__(site, plan.architecture, plan.side_inputs(), plan.timed_sampler)
+        self._objective, self._team, self._may_sample = plan.objective, team, may_sample
         self._pass = problem.recipe.task.plan(self, team.share.of(items))
 
     def outcomes(self, network: Network, targets: Tensor) -> np.ndarray:

@@ -17,7 +17,9 @@ from graphmill.common.section import as_input_error
 from graphmill.samplers import Batch, Block, Sampler
 from graphmill.samplers.base import DEFAULT_LAYERS
 from graphmill.storage.graph import Graph
+from graphmill.storage.graph_tables import Nodes
 from graphmill.trainer import ops
+from graphmill.trainer.encoder_fitting import nearby_items
 from graphmill.trainer.features import Encoder, Reserved, given_features, require_known
 from graphmill.trainer.models.interop import Inputs
 from graphmill.trainer.tasks import AnyTask, Objective, OnNodes, Splits
@@ -100,16 +102,23 @@ class Loader:
 
     @cached_property
     def _encoders(self) -> list[Encoder]:
-        rows, reserved, (own, *others) = self._splits.train, Reserved.by(self._task), self.graph.types
+        own, *others = self.graph.types
+        rows, reserved = self._splits.train, Reserved.by(self._task)
         latest = np.inf if own.times is None else own.times[rows].max()
-        encoders = [
-            Encoder.fit(nodes, nodes.rows_until(latest), reserved, **self._choices) for nodes in others
-        ]
+        encoders = [self._fit_other_type(nodes, nodes.rows_until(latest)) for nodes in others]
         if given_features(own, self._choices["ignore"]) is None:
             if not self._is_labelled:  # any column could be the label of the user's loop
                 return [Encoder(), *encoders]
             reserved = reserved._replace(targets=self._targets.numpy()[rows])
         return [Encoder.fit(own, rows, reserved, **self._choices), *encoders]
+
+    def _fit_other_type(self, nodes: Nodes, rows: np.ndarray) -> Encoder:
+        reserved = Reserved.by(self._task)
+        if self._is_labelled:
+            owners = nearby_items(self.graph, self.graph.types[0], self._splits.train, nodes)
+            nearby = ((self._targets.numpy()[each[rows]], each[rows]) for each in owners)
+            reserved = reserved._replace(nearby=nearby)
+        return Encoder.fit(nodes, rows, reserved, **self._choices)
 
     @property
     def _usable_encoders(self) -> list[Encoder]:
@@ -186,9 +195,8 @@ class LoadedBatch:
     def to_dgl(self) -> list[Any]:
         """Return a DGL block for each layer, with node numbers under `dgl.NID`, `feat` and `label`."""
         nodes, has_features = self.input_nodes, any(encoder.parts for encoder in self._loader._encoders)
-        blocks = Inputs(
-            self.x if has_features else nodes.new_empty(len(nodes), 0).float(), self.blocks
-        ).to_dgl()
+        x = self.x if has_features else torch.empty(len(nodes), 0)
+        blocks = Inputs(x, self.blocks).to_dgl()
         for block in blocks:
             block.srcdata["_ID"] = nodes[: block.num_src_nodes()]
             block.dstdata["_ID"] = nodes[: block.num_dst_nodes()]

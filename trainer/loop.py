@@ -33,20 +33,19 @@ class Outcome:
     weights: dict[str, np.ndarray]
     position: Position
     metrics: dict[str, dict[str, float]]
-    errors: dict[str, Any]  # on the test rows, or else the validation rows
+    errors: dict[str, Any]  # for a report: on the test rows, or else the validation rows
 
 
 def fit(problem: Problem, team: Team, checkpoint: Place) -> Outcome:
     """Train, from `checkpoint` if it exists, and return the best epoch's weights and exact scores."""
-    recipe, sampler = problem.recipe, problem.sampler(on_gpu=bool(team.gpu))
+    recipe = problem.recipe
     if team.gpu and recipe.model.engine == "dgl":
         require_cuda()
-    encoder, can_shard = problem.blueprint.encoder, sampler is recipe.sampler
     with (
         torch.random.fork_rng(devices=[]),
         torch.enable_grad(),
         team.on_own_threads(),
-        site_for(team, problem.graph, encoder, sampler, recipe.train.precision, can_shard) as site,
+        site_for(team, problem.graph, problem.blueprint, problem.sampler(), recipe.train.precision) as site,
     ):
         try:
             return _Training(problem, team, site, checkpoint).run()
@@ -71,7 +70,7 @@ class _Training:
         self.network = problem.blueprint.build()
         if problem.start:
             self.network.load_state_dict(
-                {name: torch.from_numpy(value) for name, value in problem.start.items()}
+                {key: torch.from_numpy(array) for key, array in problem.start.items()}
             )
         if self.network.table is not None:
             self.network.table.name_rows(problem.graph)

@@ -20,12 +20,12 @@ class Adam:
 
     def __init__(self, network: Network, team: Team, lr: float, weight_decay: float) -> None:
         self._table, self._team = None if network.table is None else network.table.weight, team
-        self._parameters, self._lr, self._weight_decay = [*network.parameters()], lr, weight_decay
+        self._parameters, self._lr, self._weight_decay = dict(network.named_parameters()), lr, weight_decay
         self._states: dict[Tensor, dict[str, Tensor]] = {}
-        self.dense = [parameter for parameter in self._parameters if parameter is not self._table]
+        self.dense = [parameter for parameter in network.parameters() if parameter is not self._table]
 
     def zero_grad(self) -> None:
-        for parameter in self._parameters:
+        for parameter in self._parameters.values():
             parameter.grad = None
 
     @torch.no_grad()
@@ -34,13 +34,19 @@ class Adam:
             self._step_rows(self._table, *self._summed_rows(self._table))
         self._step_dense([parameter for parameter in self.dense if parameter.grad is not None])
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"state": {i: self._states[p] for i, p in enumerate(self._parameters) if p in self._states}}
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return `step/NAME`, `exp_avg/NAME` and `exp_avg_sq/NAME` for each parameter that has stepped."""
+        return {
+            f"{kind}/{name}": value
+            for name, parameter in self._parameters.items()
+            for kind, value in self._states.get(parameter, {}).items()
+        }
 
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        for i, state in saved["state"].items():
-            parameter = self._parameters[i]
-            self._states[parameter] = {name: value.to(parameter.device) for name, value in state.items()}
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        for key, value in saved.items():
+            kind, name = key.split("/", 1)
+            parameter = self._parameters[name]
+            self._states.setdefault(parameter, {})[kind] = value.to(parameter.device)
 
     def _state_of(self, parameter: Tensor) -> dict[str, Tensor]:
         if not (state := self._states.setdefault(parameter, {})):

@@ -1,18 +1,22 @@
-"""What to train and how, and the defaults that follow from the size of the training set."""
+"""What to train and how, and the one place where defaults are filled in."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, SerializeAsAny
 
 from graphmill.common.errors import InputError
 from graphmill.common.section import Section, section_of_type
-from graphmill.samplers import SAMPLERS, Neighbor, Sampler
+from graphmill.samplers import SAMPLERS, Full, Neighbor, Sampler
+from graphmill.samplers.kernels import ALL
 from graphmill.storage.graph import Graph
 from graphmill.trainer.models import AnyArchitecture, Sage
-from graphmill.trainer.tasks import AnyTask
+from graphmill.trainer.tasks import AnyTask, OnGraphs, OnNodes
+from graphmill.trainer.tasks.task import Defaults
 
 _MANY_LABELS = 50_000
+
+_Section = TypeVar("_Section", bound=Section)
 
 
 class Train(Section):
@@ -40,26 +44,70 @@ class Recipe(Section):
     model: AnyArchitecture = Sage()
     train: Train = Train()
 
-    def resolved(self, graph: Graph, seeds: np.ndarray) -> Self:
-        """Return this with every default chosen, for these training nodes.
+    def resolved(self, graph: Graph, items: np.ndarray, *, learns_rows: bool = False) -> Self:
+        """Return this with every default chosen, for these training rows.
 
-        Few labels call for a small, regularised model. Schedules are thought of in steps, since
-        an epoch is one step on a small set and thousands on a large one.
+        `learns_rows` says that no node has features. Schedules are thought of in steps, since an epoch is
+        one step on a small set and thousands on a large one.
         """
-        many, fixed = len(seeds) >= _MANY_LABELS, self.sampler.fixed_layers
-        layers = self.model.layers or fixed or (3 if many else 2)
+        defaults = self._defaults(graph, items, learns_rows)
+        fixed = self.sampler.fixed_layers
+        layers = self.model.layers or fixed or defaults["model"]["layers"]
         if layers != (fixed or layers):
             raise InputError(
                 f"The sampler's fanout or layers make {fixed} hops, but model.layers is {layers}. "
                 "Give one hop for each layer, or leave one of the two out."
             )
-        model = self.model.with_defaults(layers=layers, hidden=self.model.fitting_width(256 if many else 128))
-        sampler = self.sampler.resolved(graph, seeds, layers)
-        steps = sampler.steps(graph, seeds)
-        train = self.train.with_defaults(
-            epochs=min(300, max(10, 1000 // steps)),
-            patience=min(50, max(3, 125 // steps)),
-            lr=0.003 if many else 0.005,
-            weight_decay=0.0 if many else 5e-4,
+        shape = {"layers": layers, "hidden": self.model.fitting_width(defaults["model"]["hidden"])}
+        sampler = self._unsampled(layers) if self._reads_whole_graphs else self.sampler
+        sampler = _filled(sampler, defaults["sampler"]).resolved(graph, items, layers)
+        steps = sampler.steps(graph, items)
+        schedule = {"epochs": min(300, max(10, 1000 // steps)), "patience": min(50, max(3, 125 // steps))}
+        return self.model_copy(
+            update={
+                "task": _filled(self.task, defaults["task"]),
+                "model": _filled(self.model, defaults["model"] | shape),
+                "sampler": sampler,
+                "train": _filled(self.train, schedule | defaults["train"]),
+            }
         )
-        return self.model_copy(update={"model": model, "sampler": sampler, "train": train})
+
+    def _defaults(self, graph: Graph, items: np.ndarray, learns_rows: bool) -> Defaults:
+        """Few labels call for a small, regularised model. The task has the last word."""
+        model: dict[str, Any]
+        if len(items) >= _MANY_LABELS:
+            model, train = {"layers": 3, "hidden": 256}, {"lr": 0.003, "weight_decay": 0.0}
+        elif learns_rows and isinstance(self.task, OnNodes):  # a node's own row could memorise its label
+            model = {"layers": 2, "hidden": 128, "input_dropout": 0.5}
+            train = {"lr": 0.02, "weight_decay": 0.0}
+        else:
+            model, train = {"layers": 2, "hidden": 128}, {"lr": 0.005, "weight_decay": 5e-4}
+        general: Defaults = {"task": {}, "model": model, "sampler": {}, "train": train}
+        own = self.task.defaults(graph, items, self.model)
+        return {name: values | own.get(name, {}) for name, values in general.items()}
+
+    @property
+    def _reads_whole_graphs(self) -> bool:
+        return isinstance(self.task, OnGraphs) or self.model.needs_whole_graphs
+
+    def _unsampled(self, layers: int) -> Sampler:
+        """Return the sampler, set to take every neighbour."""
+        sampler = self.sampler
+        if isinstance(sampler, Full):
+            return sampler
+        if (
+            isinstance(sampler, Neighbor)
+            and set(sampler.fanout or ()) <= {ALL}
+            and not sampler.relation_fanout
+        ):
+            return sampler.model_copy(update={"fanout": [ALL] * layers})
+        reader = "task" if isinstance(self.task, OnGraphs) else "model"
+        raise InputError(
+            f"This {reader} reads whole graphs, so nothing is sampled. Set only sampler.batch_size."
+        )
+
+
+def _filled(section: _Section, defaults: dict[str, Any]) -> _Section:
+    """Return a section with these values for the settings that the job left out, or set to null."""
+    given = {key for key in section.model_fields_set if getattr(section, key) is not None}
+    return section.model_copy(update={key: value for key, value in defaults.items() if key not in given})

@@ -1,6 +1,5 @@
 """An earlier model on a newer graph: its score on the new validation rows, and its weights as a start."""
 
-import copy
 from dataclasses import replace
 
 import torch
@@ -12,23 +11,22 @@ from graphmill.storage.graph import Graph
 from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.bundle import Model
 from graphmill.trainer.evaluation import Evaluation
-from graphmill.trainer.features import Encoder
-from graphmill.trainer.features.encoders import by_type
-from graphmill.trainer.models import Network
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.sites.placement import site_for
 from graphmill.trainer.team import Team
 
+_Weights = dict[str, torch.Tensor]
 
-def obstacle(model: Model, problem: Problem) -> str | None:
+
+def _obstacle(model: Model, problem: Problem) -> str | None:
     """Say why a model does not address this problem, if it does not."""
     plan, task = model.description, problem.recipe.task
     if type(plan.task) is not type(task) or getattr(plan.task, "label", 0) != getattr(task, "label", 0):
         return "it has another task or label"
     try:
-        if plan.adapt(problem.graph).order != problem.graph.order:
+        if plan.graph_schema.adapt(problem.graph).order != problem.graph.order:
             return "it predicts another node type or relation"
-        for table, encoder in _encoders(plan, problem.graph):
+        for table, encoder in plan.encoders.of_tables(problem.graph):
             if table.count:
                 encoder.check(table)
     except InputError as error:
@@ -38,18 +36,17 @@ def obstacle(model: Model, problem: Problem) -> str | None:
 
 def rescore(model: Model, problem: Problem, team: Team) -> dict[str, float] | str:
     """Return the model's exact scores on the problem's validation rows, or why it has none."""
-    if reason := obstacle(model, problem) or (not len(problem.splits.val) and "there are no validation rows"):
+    if reason := _obstacle(model, problem):
         return reason
+    if not len(problem.splits.val):
+        return "there are no validation rows"
     plan, graph = model.description, problem.graph
-    theirs = replace(
-        problem, recipe=problem.recipe.model_copy(update={"model": plan.architecture}), blueprint=plan
-    )
     team = replace(team, listener=lambda event: None, placement=team.placement if plan.can_shard else None)
     try:
-        with team.on_own_threads(), site_for(team, graph, plan.encoder, can_shard=plan.can_shard) as site:
+        with team.on_own_threads(), site_for(team, graph, plan) as site:
             targets = plan.objective.targets(problem.recipe.task.table(graph)).to(site.device)
-            evaluation = Evaluation(theirs, problem.splits.val, team, site)
-            return plan.objective.metrics(evaluation.outcomes(_on(graph, model).to(site.device), targets))
+            evaluation = Evaluation(replace(problem, blueprint=plan), problem.splits.val, team, site)
+            return plan.objective.metrics(evaluation.outcomes(model.network_for(graph, site.device), targets))
     except InputError as error:  # about the graph's columns or ids, and so alike on every worker
         return str(error).rstrip(".")
     finally:
@@ -62,40 +59,46 @@ def started_from(model: Model, problem: Problem) -> tuple[Problem, str]:
     New nodes and new classes start at zeros. The encoding of features stays as it was,
     since the weights depend on it: a category that is new counts as unseen.
     """
-    old, new = model.description, problem.blueprint
-    if reason := obstacle(model, problem):
+    old, graph = model.description, problem.graph
+    if reason := _obstacle(model, problem):
         return problem, reason
-    if _layout(old, problem.graph) != _layout(new, problem.graph):
+    if _columns_read(old, graph) != _columns_read(problem.blueprint, graph):
         return problem, "it reads other features"
-    new = new.model_copy(deep=True)
-    for (_, kept_encoder), (_, encoder) in zip(
-        *(_encoders(plan, problem.graph) for plan in (old, new)), strict=True
+    new = problem.blueprint.model_copy(update={"projects_types": old.projects_types}, deep=True)
+    for (_, kept), (_, encoder) in zip(
+        old.encoders.of_tables(graph), new.encoders.of_tables(graph), strict=True
     ):
-        encoder.parts, encoder.is_sparse = kept_encoder.parts, kept_encoder.is_sparse
-    theirs, (mine, wider) = _on(problem.graph, model).state_dict(), (_fresh(new, more) for more in (0, 1))
+        encoder.parts, encoder.is_sparse = kept.parts, kept.is_sparse
+    if (start := _carried_over(model.network_for(graph).state_dict(), old, new)) is None:
+        return problem, "it has another architecture"
+    return replace(problem, blueprint=new, start={name: weight.numpy() for name, weight in start.items()}), ""
+
+
+def _carried_over(weights: _Weights, old: Blueprint, new: Blueprint) -> _Weights | None:
+    """Return the old network's weights in the new one's shapes, if those differ only in their classes."""
+    start, wider = _fresh(new, more_classes=0), _fresh(new, more_classes=1)
+    if weights.keys() != start.keys():
+        return None
     before, now = (getattr(plan.objective, "values", []) for plan in (old, new))
     shared = [value for value in now if value in before]
-    if theirs.keys() != mine.keys():
-        return problem, "it has another architecture"
-    for name, weight in mine.items():
-        kept, axes = (
-            theirs[name],
-            [axis for axis, size in enumerate(wider[name].shape) if size != weight.shape[axis]],
-        )
+    for name, weight in start.items():
+        kept = weights[name]
+        class_axes = [axis for axis, size in enumerate(wider[name].shape) if size != weight.shape[axis]]
         places: list[slice | list[int]] = [slice(None)] * weight.dim()
-        if before != now and len(axes) == 1 and kept.shape[axes[0] :][:1] == (len(before),):
-            kept = kept.index_select(axes[0], torch.tensor([before.index(value) for value in shared]).long())
+        if before != now and class_axes:
+            axis = class_axes[0]
+            if len(class_axes) > 1 or kept.shape[axis : axis + 1] != (len(before),):
+                continue  # its classes cannot be told apart, so it is learned again
+            kept = kept.index_select(axis, torch.tensor([before.index(value) for value in shared]).long())
             weight.zero_()  # so that a new class does not disturb attention
-            places[axes[0]] = [now.index(value) for value in shared]
-        elif before != now and axes:
-            continue  # its classes cannot be told apart, so it is learned again
+            places[axis] = [now.index(value) for value in shared]
         if weight[tuple(places)].shape != kept.shape:
-            return problem, "it has another architecture"
+            return None
         weight[tuple(places)] = kept
-    return replace(problem, blueprint=new, start={name: weight.numpy() for name, weight in mine.items()}), ""
+    return start
 
 
-def _fresh(plan: Blueprint, more_classes: int) -> dict[str, torch.Tensor]:
+def _fresh(plan: Blueprint, more_classes: int) -> _Weights:
     """Return new weights. Those that change shape with one more class show where the classes lie."""
     if values := getattr(plan.objective, "values", None):
         objective = plan.objective.model_copy(update={"values": values + [None] * more_classes})
@@ -105,18 +108,6 @@ def _fresh(plan: Blueprint, more_classes: int) -> dict[str, torch.Tensor]:
         return plan.build().state_dict()
 
 
-def _encoders(plan: Blueprint, graph: Graph) -> list[tuple[Columns, Encoder]]:
-    edges = plan.edge_encoder.of(graph.relations) if plan.edge_encoder else ()
-    graphs = [(graph.graphs, plan.graph_encoder)] if plan.graph_encoder else []
-    return [*by_type(plan.encoder, graph), *edges, *graphs]
-
-
-def _layout(plan: Blueprint, graph: Graph) -> list[tuple[Columns, set[tuple[str, str]]]]:
-    return [(table, {(part.name, part.kind) for part in own.parts}) for table, own in _encoders(plan, graph)]
-
-
-def _on(graph: Graph, model: Model) -> Network:
-    network = copy.deepcopy(model.network)
-    if network.table is not None:
-        network.table.renumber(graph)
-    return network
+def _columns_read(plan: Blueprint, graph: Graph) -> list[tuple[Columns, set[tuple[str, str]]]]:
+    encoders = plan.encoders.of_tables(graph)
+    return [(table, {(part.name, part.kind) for part in own.parts}) for table, own in encoders]

@@ -17,24 +17,28 @@ from graphmill.storage.graph import Graph
 from graphmill.storage.relational import RelationalTopology
 from graphmill.storage.topology import pair_keys
 from graphmill.trainer import ops
-from graphmill.trainer.features import Encoder
-from graphmill.trainer.features.encoders import Encoders
+from graphmill.trainer.features import Encoder, Encoders
 
 
 @dataclass(frozen=True)
 class SideInputs:
+    """Degrees, and the features of edges and of a collection's graphs."""
+
+    encoders: Encoders = field(default_factory=Encoders)
     degrees: bool = False
-    edges: Encoders | None = None
-    graphs: Encoder | None = None
-    edges_in_blocks: bool = False
-    edges_are_items: bool = False
+    edges_in_blocks: bool = False  # whether layers read the features of the edges that carry messages
+    edges_are_items: bool = False  # whether the head reads those of the edges that it predicts
     _encoded: dict[tuple[str, str], ops.Rows] = field(default_factory=dict, compare=False)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.degrees or self.edges_in_blocks or self.edges_are_items or self.encoders.graphs)
 
     def add_to_batch(self, graph: Graph, batch: Batch, key: int = 0) -> Batch:
         if self.degrees or self.edges_in_blocks:
             batch = batch.map_blocks(partial(self.add_to_block, graph, cut=batch.cut, key=key))
-        if self.graphs and batch.graphs is not None:
-            features = self._rows(self.graphs, graph.graphs, batch.graphs)
+        if self.encoders.graphs and batch.graphs is not None:
+            features = self._rows(self.encoders.graphs, graph.graphs, batch.graphs)
             batch = batch.map_blocks(lambda block, *_: replace(block, graph_features=features))
         if self.edges_are_items and batch.items is not None:
             batch = replace(batch, item_features=self.of_edges(graph, batch.items.numpy()))
@@ -53,7 +57,9 @@ class SideInputs:
         found: dict[str, Any] = {}
         if self.degrees:
             heard_at = None if block.times is None else block.times.repeat(block.counts.numpy())
-            found["degrees"] = torch.maximum(_degrees(graph, destinations, cut, block.times), block.counts)
+            # A sampler that honours time has counted the destinations' edges already.
+            degrees = _degrees(graph, destinations, cut, None) if block.degrees is None else block.degrees
+            found["degrees"] = torch.maximum(degrees, block.counts)
             found["source_degrees"] = _degrees(graph, sources, cut, heard_at)
         if self.edges_in_blocks:
             if block.positions is None:
@@ -64,12 +70,10 @@ class SideInputs:
             found["edge_features"] = self.of_edges(graph, rows)
         return replace(block, **found) if found else block
 
-    def of_edges(self, graph: Graph, rows: np.ndarray) -> Tensor | None:
+    def of_edges(self, graph: Graph, rows: np.ndarray) -> Tensor:
         """Each relation has its own columns. The others, and all for a row of -1, are zeros."""
-        if not self.edges:
-            return None
-        features, column = torch.zeros(len(rows), self.edges.width), 0
-        for edges, encoder in self.edges.of(graph.relations):
+        features, column = torch.zeros(len(rows), self.encoders.edge_width), 0
+        for edges, encoder in self.encoders.of_edges(graph):
             if len(own := np.flatnonzero((rows >= edges.start) & (rows < edges.start + edges.count))):
                 values = self._rows(encoder, edges, rows[own] - edges.start)
                 if values.shape == features.shape:

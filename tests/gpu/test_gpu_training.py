@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from graphs import communities, job, shop, train, varied_jobs, weights, with_column
+from graphs import communities, imported, job, shop, train, varied_jobs, weights, with_column
 
 import graphmill as gm
 from graphmill.common import devices
@@ -13,6 +13,8 @@ from graphmill.deploy.workspace import Workspace
 from graphmill.samplers import SAMPLERS
 from graphmill.trainer import evaluation, loop
 from graphmill.trainer.inference import layerwise, scorer
+from graphmill.trainer.problem import Problem
+from graphmill.trainer.team import GpuUse, Machine, Team
 
 pytest.importorskip("triton")
 from graphmill.trainer.gpu.site import GpuSite
@@ -129,6 +131,14 @@ def test_types_reverse_relations_and_times_train_and_predict_as_on_the_cpu(gpu, 
     model = gm.load_model(actual.model)
     scores = [table.columns[-1].to_pylist() for table in (model.predict(), on_cpu(model.predict))]
     np.testing.assert_allclose(*scores, atol=1e-4)
+
+
+def test_a_model_that_is_not_fused_trains_on_a_shard(gpu, on_cpu):
+    sections = settings(max_steps=2) | {"model": {"type": "gatv2", "hidden": 4, "heads": 2}}
+    problem = Problem.prepare(imported(TABLES), job(TABLES, **sections))
+    team = Team(gpu=GpuUse(), machine=Machine("a", 2**40), placement="sharded")
+    actual = loop.fit(problem, team, Path("checkpoint")).metrics["test"]
+    assert actual == pytest.approx(on_cpu(train, TABLES, **sections).metrics["test"], rel=1e-3)
 
 
 def test_bfloat16_follows_float32_and_keeps_float32_weights(gpu, on_cpu):

@@ -1,11 +1,13 @@
+import json
 import shutil
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from graphs import communities, imported, train, vectors, with_column
+from graphs import collection, communities, imported, train, vectors, with_column
 
 import graphmill as gm
 
@@ -65,6 +67,16 @@ def test_what_cannot_be_scored_is_named_and_nothing_is_written():
         file.write(b"!")
     with pytest.raises(gm.InputError, match=r"weights\.safetensors is damaged"):
         gm.load_model(result.model)
+
+
+def test_a_bundle_records_the_choices_that_the_job_left_open():
+    rings = collection([nx.cycle_graph(3 + i % 2) for i in range(12)], [0, 1] * 6)
+    jobs = [(rings, "graph_classification"), (communities(30), "link_prediction")]
+    graphs, links = (
+        json.loads(Path(train(data, task=task, train={"max_steps": 1}).model, "model.json").read_text())
+        for data, task in jobs
+    )
+    assert (graphs["task"]["readout"], links["task"]["scorer"], links["row_width"]) == ("mean", "dot", 128)
 
 
 def test_a_graph_whose_messages_flow_otherwise_is_refused():

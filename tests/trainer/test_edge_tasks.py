@@ -22,8 +22,10 @@ import graphmill as gm
 from graphmill.cli import app
 from graphmill.samplers import Neighbor
 from graphmill.samplers.groups import Links, biased_walk
+from graphmill.trainer.inference.layerwise import host_matrix
 from graphmill.trainer.problem import Problem
-from graphmill.trainer.tasks.links import Ranking, _questions
+from graphmill.trainer.tasks import Query, new_links
+from graphmill.trainer.tasks.ranking import Ranking, with_false_pairs
 
 LINKS = {"type": "link_prediction"}
 SMALL = {"model": {"hidden": 16}, "train": {"epochs": 6, "lr": 0.01}}
@@ -53,7 +55,10 @@ def test_the_head_reads_an_edges_features_but_never_its_label():
     def run(**source):
         return train(tables | {"edges": {"table": edges, **source}}, task="edge_classification", **SMALL)
 
-    assert run(features=["x"]).metrics["test"]["roc_auc"] > 0.97
+    result = run(features=["x"])
+    assert result.metrics["test"]["roc_auc"] > 0.97
+    with pytest.raises(gm.InputError, match="reads the edge columns 'x', so it cannot score bare `pairs`"):
+        gm.load_model(result.model).predict(pairs=edges)
     assert run(features=[]).metrics["test"]["roc_auc"] < 0.6
     with pytest.raises(gm.InputError, match=r"edge column 'x' gives the label away.*data.edges.features"):
         run()
@@ -124,7 +129,7 @@ def test_no_target_or_held_out_pair_carries_a_message(directed, sampler):
 def test_negatives_in_evaluation_are_never_edges_and_ties_take_the_mean_rank():
     src, dst = np.random.default_rng(0).integers(12, size=(2, 50))
     graph = from_edges(12, [*src, *[0] * 12], [*dst, *range(12)])  # node 0 is linked to all
-    groups, is_missing, _ = _questions(graph, np.arange(graph.num_edges), 5)
+    groups, is_missing, _ = with_false_pairs(graph, np.arange(graph.num_edges), 5)
     edges = {*edge_list(graph), *((v, v) for v in range(12))}
     for row, missing in zip(groups.tolist(), is_missing, strict=True):
         pairs = [*((row[0], other) for other in row[1:-2]), tuple(row[-2:])]
@@ -152,6 +157,23 @@ def test_the_command_scores_a_file_of_pairs():
         assert json.loads(output)["rows"] == rows
     with pytest.raises(gm.InputError, match="`top_k` does not apply"):
         gm.load_model(model).predict(pairs="pairs.parquet", top_k=3)
+
+
+def test_links_score_alike_with_no_memory_and_too_many_pairs_are_refused(monkeypatch):
+    model = gm.load_model(train(communities(), task=LINKS, train={"max_steps": 1}).model)
+    in_memory = []
+    monkeypatch.setattr(
+        "graphmill.trainer.inference.scorer.host_matrix",
+        lambda *shape, private: in_memory.append(private) or host_matrix(*shape, private),
+    )
+    pairs = communities()["edges"]
+    model.write("predict", "out.parquet", memory=0, query=Query(pairs=pairs))
+    assert pq.read_table("out.parquet").equals(model.predict(pairs=pairs))
+    assert in_memory == [False, True]
+    monkeypatch.setattr(new_links, "_MOST_PAIRS", 1200)
+    assert len(model.predict(nodes=["n1", "n2"], top_k=3)) == 6
+    with pytest.raises(gm.InputError, match=r"limit is 1,200 pairs\. Ask for at most 2 `nodes`"):
+        model.predict()
 
 
 def test_node2vec_steps_have_their_odds():

@@ -17,6 +17,7 @@ from graphmill.samplers import Neighbor
 from graphmill.storage.graph_parts import NodeRange
 from graphmill.trainer import ops
 from graphmill.trainer.features import Encoder, Reserved, layout
+from graphmill.trainer.tasks import NodeClassification
 
 N = 400
 ALL = np.arange(N)
@@ -53,9 +54,9 @@ def mixed(rows=N, seed=0):
         "category": rng.choice(["New York", "Paris, Texas", "Oslo"], rows),
         "category/post codes": [f"{code:05}" for code in rng.integers(40, size=rows)],
         "category/vehicles": rng.choice(["train", "bus"], rows),
-        "list of categories": tags,
-        "list of categories/printed": [str(row) for row in tags],
-        "list of categories/piped": ["|".join(row) for row in tags],
+        "tags": tags,
+        "tags/printed": [str(row) for row in tags],
+        "tags/piped": ["|".join(row) for row in tags],
         "text": [f"A w{a}, w{b} w{c}!" for a, b, c in rng.integers(200, size=(rows, 3))],
         "vector": vectors(rng.normal(size=(rows, 3))),
     }
@@ -111,6 +112,8 @@ def test_a_list_or_a_features_vector_settles_the_choice():
     assert names(ignore=["features"]) == ["age"]
     assert names(["user_id"]) == ["user_id"]
     assert names([]) == []
+    with_split = table_of(given | {"split": ["train"] * N})
+    assert "split (split)" in Encoder.fit(with_split, ALL, Reserved.by(NodeClassification())).notes()[-1]
     with pytest.raises(gm.InputError, match="'odd' has the type struct"):
         names(["odd"])
 
@@ -144,9 +147,9 @@ def test_categories_and_their_lists_match_scikit_learn(columns):
     codes = np.array([[7], [3], [7], [3], [9]])
     expected = OneHotEncoder(handle_unknown="ignore").fit(codes[:4]).transform(codes).toarray()
     assert (encoded(codes[:, 0], training=4, categories=["x"]) == expected).all()
-    expected = MultiLabelBinarizer().fit_transform(columns["list of categories"])
+    expected = MultiLabelBinarizer().fit_transform(columns["tags"])
     for variant in ("", "/printed", "/piped"):
-        assert (encoded(columns[f"list of categories{variant}"]) == expected).all()
+        assert (encoded(columns[f"tags{variant}"]) == expected).all()
 
 
 def test_many_categories_and_words_keep_a_bounded_width_in_sparse_rows():
@@ -219,7 +222,7 @@ def test_natural_columns_train_and_a_warm_start_survives_a_new_category():
     assert len(gm.load_model(first.model).predict(imported(later))) == 600
     second = train(later, train={"epochs": 1}, release={"warm_start": True})
     assert "Starting from model@1" in Workspace().run(second.run).log()
-    assert gm.load_model(second.model).description.encoder == gm.load_model(first.model).description.encoder
+    assert gm.load_model(second.model).description.encoders == gm.load_model(first.model).description.encoders
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,10 @@ import pytest
 from graphs import communities, imported, train, vectors, with_column
 
 import graphmill as gm
-from graphmill.trainer.features import Encoder, Reserved
 from graphmill.trainer.features.choice import fit_column
 from graphmill.trainer.features.giveaway import Giveaways
+
+CHURNED = np.random.default_rng(0).random(600) < 0.4
 
 
 def gives_away(column, targets):
@@ -80,7 +81,7 @@ def test_the_job_stops_until_the_column_is_ignored_or_listed():
 
     def columns_read(tables, **sections):
         model = gm.load_model(train(tables, train={"max_steps": 1}, **sections).model)
-        return [part.name for part in model.description.encoder.parts]
+        return [part.name for part in model.description.encoders.nodes["node"].parts]
 
     assert columns_read(tables, model={"ignore": ["verdict"]}) == ["embedding"]
     assert columns_read(tables | {"nodes": {"table": tables["nodes"], "features": ["verdict"]}}) == [
@@ -88,15 +89,34 @@ def test_the_job_stops_until_the_column_is_ignored_or_listed():
     ]
 
 
-@pytest.mark.parametrize("end", ["src", "dst"])
-def test_a_nodes_label_is_found_on_its_edges(end):
-    rng = np.random.default_rng(0)
-    labels, src, dst = rng.integers(2, size=400), *rng.integers(400, size=(2, 2000))
-    copies = labels[src if end == "src" else dst]
-    edges = imported(
-        {"nodes": pa.table({"id": range(400)}), "edges": pa.table({"src": src, "dst": dst, "status": copies})}
-    ).edges
-    known = np.where(np.arange(400) < 200, labels, 0)  # the other nodes are held out
-    ends = [(known[nodes], np.where(nodes < 200, nodes, -1)) for nodes in edges.ends]
-    with pytest.raises(gm.InputError, match="edge column 'status' gives the label away"):
-        Encoder.fit(edges, np.arange(2000), Reserved(ends=ends))
+def customers_and_accounts(holder="src", **accounts):
+    """Return 600 customers with a label, each joined by one edge to an account with these columns."""
+    ids, other = np.arange(600), "dst" if holder == "src" else "src"
+    edges = {"table": pa.table({holder: ids, other: ids[::-1]}), f"{holder}_type": "customer"}
+    nodes = {"customer": {"id": ids, "label": CHURNED}, "account": {"id": ids[::-1], **accounts}}
+    return {
+        "nodes": [{"type": name, "table": pa.table(columns)} for name, columns in nodes.items()],
+        "edges": [edges | {"relation": "holds", f"{other}_type": "account"}],
+    }
+
+
+@pytest.mark.parametrize("holder", ["src", "dst"])
+def test_a_nodes_label_is_found_on_its_edges_and_on_nodes_of_another_type(holder):
+    status = np.where(CHURNED, "closed", "open")
+    data = customers_and_accounts(holder, status=status, age=np.arange(600) % 7)
+    with pytest.raises(gm.InputError, match="account column 'status' gives the label away"):
+        train(data)
+    with pytest.raises(gm.InputError, match="account column 'status' gives the label away"):
+        gm.Loader(imported(data), gm.samplers.Neighbor()).notes()
+    data["edges"][0]["table"] = data["edges"][0]["table"].append_column("state", [status])
+    with pytest.raises(gm.InputError, match="holds column 'state' gives the label away"):
+        train(data, model={"type": "gat", "ignore": ["status"]})
+    model = gm.load_model(train(data, model={"ignore": ["status"]}, train={"max_steps": 1}).model)
+    assert [part.name for part in model.description.encoders.nodes["account"].parts] == ["age"]
+
+
+def test_an_edges_label_is_found_on_its_ends():
+    data = customers_and_accounts(status=np.where(CHURNED, "closed", "open"))
+    data["edges"][0]["table"] = data["edges"][0]["table"].append_column("ended", [CHURNED])
+    with pytest.raises(gm.InputError, match="account column 'status' gives the label away"):
+        train(data, task={"type": "edge_classification", "label": "ended"})

@@ -72,14 +72,13 @@ def test_class_weights_find_a_rare_class(class_weights):
 def test_learned_rows_follow_ids_into_another_graph():
     result = train(BARE, train=LONG)
     assert result.metrics["test"]["accuracy"] > 0.85
-    model, nodes = (
-        gm.load_model(result.model),
-        pa.table({"id": ["new", *BARE["nodes"]["id"].to_pylist()[::-1]]}),
-    )
+    model = gm.load_model(result.model)
+    nodes = pa.table({"id": ["new", *BARE["nodes"]["id"].to_pylist()[::-1]]})
     moved = model.predict(imported(BARE | {"nodes": nodes}))["score_class 0"]
     np.testing.assert_allclose(np.array(moved)[:0:-1], model.predict()["score_class 0"], atol=1e-5)
     with pytest.raises(gm.InputError, match="by their ids alone"):
         model.predict(imported({"edges": pa.table({"src": ["x"], "dst": ["y"]})}))
+    assert model.description.architecture.input_dropout == 0.5
     assert weights(result)["table.weight"].shape == (600, 128)
 
 

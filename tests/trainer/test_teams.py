@@ -127,6 +127,19 @@ def test_workers_score_what_one_does(pool, placement, kind):
     np.testing.assert_allclose(table.columns[-1].to_pylist(), expected.columns[-1].to_pylist(), atol=1e-5)
 
 
+@pytest.mark.parametrize("placement", ["replicated", "sharded_edges"])
+def test_workers_give_each_chosen_node_once(pool, placement):
+    result, nodes = train(TABLES, train={"epochs": 1}), ["n5", "n70", "n300", "n599"]
+    model, graph = gm.load_model(result.model), gm.open_graph(result.graph)
+    parts = on_team(pool, "abc", teams.score, model, "embed", graph, nodes, placement=placement)
+    together, alone = (
+        pa.Table.from_batches([batch for part in parts for batch in part]),
+        model.embed(nodes=nodes),
+    )
+    assert together["id"].equals(alone["id"])
+    np.testing.assert_allclose(together["embedding"].to_pylist(), alone["embedding"].to_pylist(), atol=1e-5)
+
+
 def test_more_workers_than_nodes_and_no_edges(pool):
     nodes = pa.table({"id": [1, 2], "features": [[0.0], [1.0]], "label": [0, 1], "split": ["train"] * 2})
     edges = pa.table({"src": pa.array([], pa.int64()), "dst": pa.array([], pa.int64())})

@@ -154,7 +154,7 @@ def test_encoders_learn_nothing_of_nodes_that_come_after_training():
         imported(data), job(data, task={"type": "node_classification", "split": "time"})
     ).blueprint
     items = imported(data).nodes_of("item")
-    early = plan.encoder.by_name["item"].encode_rows(items, np.arange(30))[:, 0]
+    early = plan.encoders.nodes["item"].encode_rows(items, np.arange(30))[:, 0]
     assert abs(early.mean()) < 0.1 and early.std() > 0.5
 
 
@@ -191,9 +191,11 @@ def test_rows_are_learned_only_where_they_cannot_carry_the_future_back():
     data = shop(timed=True)
     task = {"type": "edge_regression", "relation": "buys", "label": "amount"}
     by_time, at_random = (
-        Problem.prepare(imported(data), job(data, task=task | {"split": split})).blueprint.encoder.learned
+        Problem.prepare(imported(data), job(data, task=task | {"split": split})).blueprint.encoders.nodes[
+            "user"
+        ]
         for split in ("time", [0.8, 0.1, 0.1])
     )
-    assert by_time == (90, 128) and at_random is None
+    assert by_time.learned_rows == 90 and not at_random.is_learned
     with pytest.raises(gm.InputError, match="carry the future back"):
         train(data, task=task, model={"type": "deepwalk"})

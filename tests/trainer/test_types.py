@@ -10,7 +10,8 @@ import graphmill as gm
 from graphmill.samplers import SAMPLERS, Neighbor
 from graphmill.trainer.models import MODELS, Gat, Sage, Sides
 from graphmill.trainer.problem import Problem
-from graphmill.trainer.sites.placement import open_site
+from graphmill.trainer.sites.placement import site_for
+from graphmill.trainer.team import Team
 
 SMALL = {"hidden": 16, "dropout": 0}
 
@@ -92,7 +93,7 @@ def test_every_model_scores_as_it_does_on_whole_neighbourhoods(model):
     loaded = gm.load_model(train(data, **settings).model)
     problem = Problem.prepare(graph := imported(data), job(data, **settings))
     batch = problem.sampler().sample(problem.graph, np.arange(90), key=0)
-    with open_site(problem.graph, loaded.description.encoder, None) as site, torch.no_grad():
+    with site_for(Team(), problem.graph, loaded.description) as site, torch.no_grad():
         rows, batch = site.load(batch)
         wanted = loaded.network(rows, batch.blocks)[batch.seed_rows].softmax(1)
     np.testing.assert_allclose(scores(loaded.predict(graph)), wanted, atol=2e-4)
@@ -220,17 +221,6 @@ def test_a_loader_gives_each_type_its_own_columns_and_each_edge_its_relation(dgl
     assert batch.y.tolist() == [node % 3 for node in batch.ids.to_pylist()]
     heard = {loader.graph.flows[flow].name for flow in batch.to_dgl()[-1].edata[dgl.ETYPE]}
     assert heard == {"follows", "rev_buys", "rev_views"}
-
-
-def test_a_label_that_was_copied_to_the_edges_stops_the_job():
-    data = shop(users=300)
-    table = data["edges"][1]["table"]
-    data["edges"][1] |= {
-        "table": table.append_column("tier", [table["src"].to_numpy() % 3]),
-        "features": None,
-    }
-    with pytest.raises(gm.InputError, match="'tier' gives the label away"):
-        train(data, model={"type": "gat"})
 
 
 def test_narrow_types_lie_side_by_side_and_still_learn():

@@ -12,8 +12,7 @@ from torch.nn import functional
 import graphmill as gm
 from graphmill.samplers import Full, Neighbor
 from graphmill.samplers.whole import Enclosing
-from graphmill.trainer.features import Encoder
-from graphmill.trainer.features.encoders import Encoders
+from graphmill.trainer.features import Encoder, Encoders
 from graphmill.trainer.inference import layerwise
 from graphmill.trainer.inference.scorer import Scorer
 from graphmill.trainer.models import AnyArchitecture, Sides
@@ -229,7 +228,7 @@ every_model = pytest.mark.parametrize("name", CASES)
 
 
 def edge_encoders(graph):
-    return Encoders(by_name={"edge": Encoder.fit(graph.edges, np.arange(graph.num_edges))})
+    return Encoders(edges={"edge": Encoder.fit(graph.edges, np.arange(graph.num_edges))})
 
 
 def built(name, graph):
@@ -238,7 +237,7 @@ def built(name, graph):
     network = model.build(3, 2, Sides(edges=0 if name == "gin" else 2))
     for parameter in network.parameters():
         parameter.data += 0.2 * torch.randn_like(parameter)
-    side_inputs = SideInputs(model.reads_degrees, edge_encoders(graph), None, model.reads_edge_features)
+    side_inputs = SideInputs(edge_encoders(graph), model.reads_degrees, model.reads_edge_features)
     return model, network.eval(), side_inputs
 
 
@@ -291,7 +290,7 @@ def test_a_sampled_layer_is_unbiased(name):
 def test_a_sample_reaches_each_of_two_parallel_edges():
     edges = pa.table({"src": [0, 0], "dst": [1, 1], "features": vectors([[1], [2]])})
     graph = imported({"edges": edges}, directed=True, reverse=False)
-    side_inputs = SideInputs(edges=edge_encoders(graph), edges_in_blocks=True)
+    side_inputs = SideInputs(edge_encoders(graph), edges_in_blocks=True)
     batches = (
         side_inputs.add_to_batch(graph, Neighbor(fanout=[1]).sample(graph, graph.find([1]), key), key)
         for key in range(8)

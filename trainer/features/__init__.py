@@ -2,7 +2,8 @@
 
 from graphmill.trainer.features.choice import Reserved, given_features, require_known
 from graphmill.trainer.features.encoder import Encoder
+from graphmill.trainer.features.encoders import Encoders
 from graphmill.trainer.features.giveaway import GivesLabelAway
 from graphmill.trainer.features.layout import shared
 
-__all__ = ["Encoder", "GivesLabelAway", "Reserved", "given_features", "require_known", "shared"]
+__all__ = ["Encoder", "Encoders", "GivesLabelAway", "Reserved", "given_features", "require_known", "shared"]

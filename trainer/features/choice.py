@@ -34,13 +34,13 @@ class Reserved(NamedTuple):
     label: str | None = None
     split: str | None = None
     targets: np.ndarray | None = None  # for each training row: a class number, a row of flags, or an amount
-    owners: np.ndarray | None = None  # whose target each has, where rows share one as a graph's nodes do
-    # For edges between labelled nodes, the targets and owners at either end. An owner of -1 has no target.
-    ends: Sequence[tuple[np.ndarray, np.ndarray]] = ()
+    # For a table beside the labelled one: each row's target, and whose that is, or -1 for nobody's.
+    # There is such a pair for each way in which the two tables touch. It is read only if it is needed.
+    nearby: Iterable[tuple[np.ndarray, np.ndarray]] = ()
 
     @classmethod
     def by(cls, task: object) -> "Reserved":
-        split = getattr(task, "split", None)
+        split = getattr(task, "split", None) or "split"
         return cls(getattr(task, "label", None), split if isinstance(split, str) else None)
 
 

@@ -33,7 +33,7 @@ class Encoder(BaseModel):
     parts: list[Part] = []
     left_out: dict[str, str] = {}  # with the reason
     is_sparse: bool = False  # whether the training rows were wide, and mostly zeros
-    learned: tuple[int, int] | None = None  # the shape of the network's own table
+    learned_rows: int | None = None  # in the network's own table
 
     @classmethod
     def fit(
@@ -73,8 +73,12 @@ class Encoder(BaseModel):
         return encoder
 
     @property
+    def is_learned(self) -> bool:
+        return self.learned_rows is not None
+
+    @property
     def width(self) -> int:
-        return self.learned[1] if self.learned else sum(part.size for part in self.parts) or 1
+        return 0 if self.is_learned else sum(part.size for part in self.parts) or 1
 
     def check(self, table: Columns) -> None:
         """Refuse a table that lacks a column, or holds something else in it."""
@@ -100,7 +104,7 @@ class Encoder(BaseModel):
     def encode_rows(self, table: Columns, rows: np.ndarray) -> torch.Tensor:
         """Return some rows of a table that has passed `check`, dense and in the given order."""
         if not self.parts:
-            return torch.ones(len(rows), 0 if self.learned else 1)
+            return torch.ones(len(rows), self.width)
         return torch.from_numpy(dense_rows(self.parts, table.take([part.name for part in self.parts], rows)))
 
     def notes(self) -> list[str]:
@@ -116,10 +120,9 @@ class Encoder(BaseModel):
 
 
 def _giveaway_tests(reserved: Reserved, places: np.ndarray) -> list[Giveaways]:
-    tests = [Giveaways(targets[places], owners[places]) for targets, owners in reserved.ends]
+    tests = [Giveaways(targets[places], owners[places]) for targets, owners in reserved.nearby]
     if reserved.targets is not None:
-        owners = places if reserved.owners is None else reserved.owners[places]
-        tests.append(Giveaways(reserved.targets[places], owners))
+        tests.append(Giveaways(reserved.targets[places], places))
     return tests
 
 
@@ -135,8 +138,9 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     groups: dict[str, list[str]] = {}
     for heading, name in pairs:
         groups.setdefault(heading, []).append(name)
-    return [
-        (heading, ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else ""))
-        for heading, names in groups.items()
-        for more in [len(names) - _NAMES_SHOWN]
-    ]
+    return [(heading, _first_few(names)) for heading, names in groups.items()]
+
+
+def _first_few(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

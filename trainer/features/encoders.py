@@ -1,33 +1,44 @@
-"""An encoder for each of several node types, or for each relation that has features."""
-
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+"""The encoders of all the tables that a model reads."""
 
 from pydantic import BaseModel
 
+from graphmill.storage.columns import Columns
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Edges, Nodes
-from graphmill.trainer.features import Encoder
-
-Table = TypeVar("Table", Nodes, Edges)
+from graphmill.trainer.features.encoder import Encoder
 
 
 class Encoders(BaseModel):
-    by_name: dict[str, Encoder]
+    """One for every node type, for each relation whose columns are read, and perhaps for a collection."""
 
-    def of(self, tables: Sequence[Table]) -> Iterator[tuple[Table, Encoder]]:
-        return ((table, self.by_name[table.name]) for table in tables if table.name in self.by_name)
+    nodes: dict[str, Encoder] = {}
+    edges: dict[str, Encoder] = {}
+    graphs: Encoder | None = None
+
+    def of_nodes(self, graph: Graph) -> list[tuple[Nodes, Encoder]]:
+        return [(nodes, self.nodes[nodes.name]) for nodes in graph.types]
+
+    def of_edges(self, graph: Graph) -> list[tuple[Edges, Encoder]]:
+        return [(edges, self.edges[edges.name]) for edges in graph.relations if edges.name in self.edges]
+
+    def of_tables(self, graph: Graph) -> list[tuple[Columns, Encoder]]:
+        graphs = [(graph.graphs, self.graphs)] if self.graphs else []
+        return [*self.of_nodes(graph), *self.of_edges(graph), *graphs]
 
     @property
-    def width(self) -> int:
-        return sum(encoder.width for encoder in self.by_name.values())
+    def has_types(self) -> bool:
+        """Whether the nodes' input rows are several matrices."""
+        return len(self.nodes) > 1
 
     @property
-    def learned(self) -> tuple[int, int] | None:
-        """The shape of the one table that the types with no features share."""
-        shapes = [encoder.learned for encoder in self.by_name.values() if encoder.learned]
-        return (sum(rows for rows, _ in shapes), shapes[0][1]) if shapes else None
+    def learns_every_row(self) -> bool:
+        return all(encoder.is_learned for encoder in self.nodes.values())
 
+    @property
+    def edge_width(self) -> int:
+        """Each relation has columns of its own."""
+        return sum(encoder.width for encoder in self.edges.values())
 
-def by_type(encoder: Encoder | Encoders, graph: Graph) -> list[tuple[Nodes, Encoder]]:
-    return list(encoder.of(graph.types)) if isinstance(encoder, Encoders) else [(graph, encoder)]
+    @property
+    def graph_width(self) -> int:
+        return self.graphs.width if self.graphs else 0

@@ -35,8 +35,9 @@ class GivesLabelAway(InputError):
         names, it = examples(columns, _NAMES_SHOWN), "them" if columns[1:] else "it"
         subject = f"columns {names} each give" if columns[1:] else f"column {names} gives"
         section = "nodes" if isinstance(table.table, NodeType) else f"{table.noun}s"
+        whose = getattr(table, "name", table.noun)
         error = cls(
-            f"The {table.noun} {subject} the label away: on the training rows, the label follows almost "
+            f"The {whose} {subject} the label away: on the training rows, the label follows almost "
             f"without error. Leave {it} out with model.ignore: [{names}]. If you will know {it} when you "
             f"predict, list {it} with the other features in data.{section}.features."
         )
@@ -45,6 +46,8 @@ class GivesLabelAway(InputError):
 
 
 class Giveaways:
+    """The columns that give away some rows' targets."""
+
     def __init__(self, targets: np.ndarray, owners: np.ndarray) -> None:
         """One row of each owner is judged, and none of the owner -1."""
         rng = np.random.default_rng(0)

@@ -12,7 +12,7 @@ from graphmill.trainer.features.encoding import Encoding, Entries, as_text
 
 MAX_FLAGS = 1024  # for one column
 _FEW = 64  # among more values than this, one that was seen once would only mark its row
-_TEXT_LENGTH = 2000  # characters that are read
+_TEXT_LENGTH = 2000
 _PUNCTUATION = "!\"#$%&'()*+,-./:;<=>?@[\\]^_`{|}~“”«»…"
 
 Tokens = tuple[np.ndarray, pa.Array]  # each one's row, and its text
@@ -62,7 +62,15 @@ class Category(Encoding):
 
 
 class Tags(Category):
-    kind: Literal["list of categories"] = "list of categories"  # type: ignore[assignment]
+    kind: Literal["tags"] = "tags"  # type: ignore[assignment]
+
+    @property
+    def method(self) -> str:
+        return "list of categories"
+
+    @property
+    def expected(self) -> str:
+        return "a list of categories"
 
     @property
     def row_cost(self) -> int:
@@ -84,6 +92,7 @@ class Words(Encoding):
 
     kind: Literal["text"] = "text"
     flags: int = MAX_FLAGS
+    characters: int = _TEXT_LENGTH  # that are read
 
     @classmethod
     def fit(cls, name: str, values: pa.Array) -> Self:
@@ -109,12 +118,12 @@ class Words(Encoding):
         return is_code(kind)
 
     def encode(self, values: pa.Array) -> Entries:
-        rows, tokens = words(values)
+        rows, tokens = words(values, self.characters)
         rows, flags, _ = _flags(rows, id_keys(tokens) % self.flags, self.flags)
         return Entries(rows, flags, np.bincount(rows)[rows] ** -0.5)
 
     def evidence(self, values: pa.Array) -> np.ndarray:
-        return _commonest_flags(len(values), *words(values))
+        return _commonest_flags(len(values), *words(values, self.characters))
 
 
 def is_code(kind: pa.DataType) -> bool:
@@ -133,8 +142,8 @@ def items(values: pa.Array) -> Tokens:
     return _present(_rows_of_items(lists), pc.utf8_trim(lists.flatten(), "[]{}'\" "))
 
 
-def words(values: pa.Array) -> Tokens:
-    lists = pc.utf8_split_whitespace(pc.utf8_lower(pc.utf8_slice_codeunits(as_text(values), 0, _TEXT_LENGTH)))
+def words(values: pa.Array, characters: int = _TEXT_LENGTH) -> Tokens:
+    lists = pc.utf8_split_whitespace(pc.utf8_lower(pc.utf8_slice_codeunits(as_text(values), 0, characters)))
     return _present(_rows_of_items(lists), pc.utf8_trim(lists.flatten(), _PUNCTUATION))
 
 

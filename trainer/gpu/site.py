@@ -47,14 +47,17 @@ class GpuSite(Site):
         share: Share,
         dtype: torch.dtype,
         budget: int | None,
+        is_fused: bool,
     ) -> None:
+        """Only a model that `is_fused` takes the padded blocks of a GPU's sampler."""
         self._gpu = gpu = runtime.Gpu()
         free = gpu.free_bytes()
+        can_sample = is_fused and sampler and DeviceNeighbor.can_replace(sampler, graph, share)
         placement = Placement.choose(
             int(GRAPH_SHARE * free) if budget is None else min(budget, free),
             graph.num_nodes,
             features.shape[1] * dtype.itemsize,
-            topology_bytes(graph) if sampler and DeviceNeighbor.can_replace(sampler, graph, share) else None,
+            topology_bytes(graph) if can_sample else None,
         )
         self.device, self.notes = gpu.device, [f"{gpu.name}, {free / 1e9:.1f} GB free: {placement}"]
         self._neighbor: DeviceNeighbor | None = None
@@ -143,10 +146,11 @@ def open_gpu_site(
     share: Share,
     dtype: torch.dtype,
     budget: int | None,
+    is_fused: bool,
 ) -> Iterator[Site]:
     try:
         with runtime.float32_sums() if dtype == torch.bfloat16 else nullcontext():
-            yield GpuSite(graph, features, sampler, share, dtype, budget)
+            yield GpuSite(graph, features, sampler, share, dtype, budget, is_fused)
     except RuntimeError as error:
         # Only torch's allocator raises OutOfMemoryError. CUDA, Triton and cuBLAS say it in words.
         if not any(words in str(error) for words in ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED")):

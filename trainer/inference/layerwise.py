@@ -148,7 +148,7 @@ class Inference:
         for chunk in inputs.chunks(width):
             yield chunk, self._select(features, torch.from_numpy(inputs.nodes[chunk]))
 
-    # A GPU overrides the three methods below.
+    # Other sites override the three methods below.
 
     def _select(self, features: Any, nodes: Tensor) -> ops.Rows:
         return ops.select(features, nodes)
@@ -160,10 +160,11 @@ class Inference:
         size = 4 * rows * like.shape[1]
         fits = self._held + size <= self._memory
         self._held += size * fits
-        return _host_matrix(rows, like.shape[1], private=fits or not size)
+        return host_matrix(rows, like.shape[1], private=fits or not size)
 
 
-def _host_matrix(rows: int, width: int, private: bool) -> Tensor:
+def host_matrix(rows: int, width: int, private: bool) -> Tensor:
+    """Return float32 room in private memory, or else in a mapped scratch file."""
     if private:
         return torch.from_numpy(np.empty((rows, width), np.float32))  # NumPy asks for huge pages
     with tempfile.TemporaryFile(dir=scratch_folder()) as file:

@@ -41,10 +41,8 @@ class _Settling(Network):
         assert width
         super().__init__(settings, width, outputs)
         self.settings, self.bias = settings, nn.Parameter(torch.zeros(width))
-        self.start, self.weight = (
-            glorot(inputs, width),
-            nn.Parameter(nn.init.orthogonal_(torch.empty(width, width))),
-        )
+        self.start = glorot(inputs, width)
+        self.weight = nn.Parameter(nn.init.orthogonal_(torch.empty(width, width)))
 
     def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:
         x, (block,) = rows_in_use(x, blocks, exactly=True)

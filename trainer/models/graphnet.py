@@ -44,7 +44,7 @@ class _GraphNetwork(Network):
         assert settings.layers and width
         super().__init__(settings, 2 * width, outputs)
         self.nodes = glorot(inputs, width)
-        self.edges, self.graphs = (glorot(side + 1, width) for side in sides[:2])  # the last row is a bias
+        self.edges, self.graphs = glorot(sides.edges + 1, width), glorot(sides.graphs + 1, width)
         self.rounds = nn.ModuleList(_Round(settings, width) for _ in range(settings.layers))
 
     def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:
@@ -59,19 +59,20 @@ class _GraphNetwork(Network):
 
 
 def _start(features: Tensor | None, weight: Tensor, rows: int) -> Tensor:
+    """The weight's last row is a bias."""
     return weight[-1].expand(rows, -1) if features is None else weight[-1].addmm(features, weight[:-1])
 
 
 class _Round(nn.Module):
     """Edges, then nodes, then graphs: each adds an MLP of its own state and of the flows that are on."""
 
-    def __init__(self, flows: GraphNet, width: int) -> None:
+    def __init__(self, settings: GraphNet, width: int) -> None:
         super().__init__()
-        self.flows = flows
+        self.settings = settings
         counts = (
-            1 + 2 * flows.nodes_to_edges + flows.global_to_edges,
-            1 + flows.edges_to_nodes + flows.global_to_nodes,
-            1 + flows.nodes_to_global + flows.edges_to_global,
+            1 + 2 * settings.nodes_to_edges + settings.global_to_edges,
+            1 + settings.edges_to_nodes + settings.global_to_nodes,
+            1 + settings.nodes_to_global + settings.edges_to_global,
         )
         self.edge, self.node, self.graph = (
             nn.Sequential(
@@ -83,7 +84,7 @@ class _Round(nn.Module):
     def forward(
         self, edges: Tensor, nodes: Tensor, graphs: Tensor, block: Block, pooling: Block
     ) -> tuple[Tensor, ...]:
-        on, shared = self.flows, ops.at_destinations(graphs, pooling)
+        on, shared = self.settings, ops.at_destinations(graphs, pooling)
         heard = [ops.at_sources(nodes, block), ops.at_destinations(nodes, block)] if on.nodes_to_edges else []
         heard += [ops.at_destinations(shared, block)] if on.global_to_edges else []
         edges = self._update(self.edge, edges, heard)
@@ -94,6 +95,5 @@ class _Round(nn.Module):
 
     def _update(self, mlp: nn.Module, state: Tensor, heard: list[Tensor]) -> Tensor:
         change = mlp(torch.cat([state, *heard], dim=1))
-        return state + (
-            ops.drop_out(change, self.flows.dropout) if self.training and self.flows.dropout else change
-        )
+        dropout = self.settings.dropout
+        return state + (ops.drop_out(change, dropout) if self.training and dropout else change)

@@ -59,11 +59,6 @@ class Architecture(Section):
         heads = getattr(self, "heads", 1)
         return heads * -(-wanted // heads)
 
-    @property
-    def row_width(self) -> int:
-        """Of the input rows, where the network makes them itself."""
-        return self.embedding or self.hidden or 1
-
     @abstractmethod
     def build(self, inputs: int, outputs: int | None, sides: Sides = NO_SIDES) -> "Network":
         """With no `outputs`, the network ends in hidden rows, for a head to read."""

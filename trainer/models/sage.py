@@ -45,10 +45,10 @@ class Sage(Framed):
     def layer(self, shape: Shape) -> Hop:
         if not shape.is_relational:
             layer = self._aggregating(shape)
+        elif self.aggregator == "mean":
+            layer = RelationalMean(shape)
         else:
-            layer = (
-                RelationalMean(shape) if self.aggregator == "mean" else PerRelation(shape, self._aggregating)
-            )
+            layer = PerRelation(shape, self._aggregating)
         return _UnitLength(layer) if self.l2_norm and not shape.last else layer
 
     def _aggregating(self, shape: Shape) -> Hop:
@@ -96,10 +96,8 @@ class _MaxLayer(Layer):
 
     def __init__(self, shape: Shape, width: int | None = None) -> None:
         super().__init__(shape)
-        self.own, self.others = (
-            glorot(shape.inputs, shape.outputs),
-            glorot(width or shape.inputs, shape.outputs),
-        )
+        self.own = glorot(shape.inputs, shape.outputs)
+        self.others = glorot(width or shape.inputs, shape.outputs)
 
     def project(self, x: ops.Rows) -> list[Tensor]:
         return [ops.project(x, self.own), self._message(x)]

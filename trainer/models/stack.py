@@ -47,9 +47,8 @@ class Stacked(Architecture):
 
     def build(self, inputs: int, outputs: int | None, sides: Sides = NO_SIDES) -> "Stack":
         projects = self.ends_in_projection
-        read = (sides if self.reads_relations else NO_SIDES)._replace(
-            edges=sides.edges * self.reads_edge_features
-        )
+        read = sides if self.reads_relations else NO_SIDES
+        read = read._replace(edges=sides.edges * self.reads_edge_features)
         layers = self.hops(inputs, None if projects else outputs, read)
         for i in range(1, len(layers)) if self.jumping_knowledge else ():
             layers[i] = _Jumping(layers[i], layers[i - 1].outputs)
@@ -74,9 +73,18 @@ class Framed(Stacked):
     def hops(self, inputs: int, outputs: int | None, sides: Sides) -> list[Hop]:
         assert self.layers and self.hidden, "the defaults are chosen first"
         widths = pairwise([inputs, *[self.hidden] * (self.layers - 1), outputs or self.hidden])
-        frame = sides.edges, self.dropout, self.residual, self.layer_norm, sides.flows, sides.is_timed
         shapes = [
-            Shape(a, b, bool(outputs) and i == self.layers, *frame) for i, (a, b) in enumerate(widths, 1)
+            Shape(
+                *ends,
+                last=bool(outputs) and number == self.layers,
+                edges=sides.edges,
+                dropout=self.dropout,
+                residual=self.residual,
+                layer_norm=self.layer_norm,
+                flows=sides.flows,
+                is_timed=sides.is_timed,
+            )
+            for number, ends in enumerate(widths, 1)
         ]
         if self.engine == "dgl":
             from graphmill.trainer.models.dgl_layers import DglLayer  # which builds on this module

@@ -23,14 +23,12 @@ class TypeInputs(nn.Module):
         super().__init__()
         self.widths, self.width = widths, width
 
-    @staticmethod
-    def of(widths: list[int], width: int) -> "TypeInputs":
-        is_narrow = all(widths) and sum(widths) + len(widths) <= width
-        return _SideBySide(widths, sum(widths) + len(widths)) if is_narrow else _Projected(widths, width)
 
-
-class _SideBySide(TypeInputs):
+class SideBySide(TypeInputs):
     """A type has its own columns and a flag, so the first layer is its map, and inputs need no gradient."""
+
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__(widths, sum(widths) + len(widths))
 
     def forward(self, x: TypedRows, table: NodeTable | None, dropout: float = 0.0) -> Tensor:
         parts = [ops.dense_rows(ops.drop_out(part, dropout) if dropout else part) for part in x.parts]
@@ -41,7 +39,7 @@ class _SideBySide(TypeInputs):
         return out
 
 
-class _Projected(TypeInputs):
+class Projected(TypeInputs):
     """A linear map for each type that has features."""
 
     def __init__(self, widths: list[int], width: int) -> None:

@@ -74,7 +74,7 @@ class ShardedInference(Inference):
     def run(
         self, network: Any, features: Any, side_inputs: SideInputs = NO_SIDE_INPUTS
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
-        assert side_inputs == NO_SIDE_INPUTS, "a model that reads them is not sharded"
+        assert side_inputs.is_empty, "a model that reads them is not sharded"
         outputs = super().run(network, features)
         if self._asked is None:
             yield from outputs
@@ -116,9 +116,8 @@ class ShardedInference(Inference):
     def _operands(self, stored: list[Any], block: Block) -> tuple[list[Tensor], Block]:
         first, placed = stored[0].read_by(block)
         nodes = block.compacted[0].numpy()  # the matrices of a layer lie alike, so one block reads them all
-        return [*map(self._upload, [first, *(rows.gather(nodes)[0] for rows in stored[1:])])], self._upload(
-            placed
-        )
+        others = [rows.gather(nodes)[0] for rows in stored[1:]]
+        return [self._upload(rows) for rows in (first, *others)], self._upload(placed)
 
 
 def _span(nodes: np.ndarray, some: np.ndarray) -> slice:

@@ -51,7 +51,7 @@ def within(nodes: np.ndarray, span: range) -> np.ndarray:
 
 
 class SortedShare(Share):
-    """Seeds go to their owners, but for those that must move to a neighbour to keep the shares even."""
+    """Workers take a step's seeds in order of their numbers, so most go to the worker that owns them."""
 
     def of(self, items: np.ndarray) -> np.ndarray:
         return super().of(np.sort(items))

@@ -13,8 +13,7 @@ from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_parts import NodeRange, edges_into
 from graphmill.storage.graph_tables import Nodes
-from graphmill.trainer.features import Encoder
-from graphmill.trainer.features.encoders import Encoders, by_type
+from graphmill.trainer.features import Encoder, Encoders
 from graphmill.trainer.inference.layerwise import DEFAULT_MEMORY, Inference
 from graphmill.trainer.sharded.edges import across_shards
 from graphmill.trainer.sharded.exchange import Exchange
@@ -34,7 +33,7 @@ class ShardedSite(FetchingSite):
         self,
         team: Team,
         graph: Graph,
-        encoder: Encoder | Encoders,
+        encoders: Encoders,
         sampler: Sampler | None,
         precision: str,
         layout: Layout,
@@ -45,7 +44,7 @@ class ShardedSite(FetchingSite):
         self._all_edges = edges_into(graph.whole, layout.edges)
         _ = self._trained_edges.offsets, self._all_edges.offsets  # built here, where a fault is a plain error
         shards = {
-            nodes: _shard(nodes, own, layout) for nodes, own in by_type(encoder, graph) if not own.learned
+            nodes: _shard(nodes, own, layout) for nodes, own in encoders.of_nodes(graph) if not own.is_learned
         }
         self.exchange = Exchange(team.share)
         self._stores = {
@@ -53,9 +52,9 @@ class ShardedSite(FetchingSite):
             for nodes, shard in shards.items()
         }
         self.features = (
-            TypedFeatures(graph, encoder, lambda nodes, _: self._stores[nodes].take, self._upload)
-            if isinstance(encoder, Encoders)
-            else self._stores[graph]
+            TypedFeatures(graph, encoders, lambda nodes, _: self._stores[nodes].take, self._upload)
+            if encoders.has_types
+            else self._stores[graph.types[0]]
         )
         if sampler:
             self.sampler = self._over_shards(sampler, self._trained_edges, "training edges")
@@ -137,12 +136,12 @@ def _shard(nodes: Nodes, encoder: Encoder, layout: Layout) -> tuple[np.ndarray, 
 def open_sharded_site(
     team: Team,
     graph: Graph,
-    encoder: Encoder | Encoders,
+    encoders: Encoders,
     sampler: Sampler | None,
     precision: str,
     layout: Layout,
 ) -> Iterator[Site]:
-    site = ShardedSite(team, graph, encoder, sampler, precision, layout)
+    site = ShardedSite(team, graph, encoders, sampler, precision, layout)
     with site.exchange.serving():
         if sampler:
             site.warm_up()

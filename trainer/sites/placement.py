@@ -1,4 +1,4 @@
-"""Whether each machine holds the whole graph or a shard of it, and the site that follows."""
+"""Which site a worker gets: for a shard or the whole graph, and on a GPU or the CPU."""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -8,65 +8,56 @@ from torch import Tensor
 
 from graphmill.common.errors import InputError
 from graphmill.common.memory import GRAPH_SHARE, stays_in_memory
-from graphmill.samplers import Sampler, Share
+from graphmill.samplers import Sampler
 from graphmill.samplers.layered import Layered
 from graphmill.storage.graph import Graph
-from graphmill.trainer.features import Encoder
-from graphmill.trainer.features.encoders import Encoders, by_type
+from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.sharded import Layout, SortedShare, open_sharded_site
 from graphmill.trainer.sites.paged import PagedSite
 from graphmill.trainer.sites.site import Site
 from graphmill.trainer.sites.typed import TypedSite
-from graphmill.trainer.team import GpuUse, Machine, Placement, Team
+from graphmill.trainer.team import Machine, Placement, Team
 
 
 def site_for(
-    team: Team,
-    graph: Graph,
-    encoder: Encoder | Encoders,
-    sampler: Sampler | None = None,
-    precision: str = "float32",
-    can_shard: bool = True,
+    team: Team, graph: Graph, plan: Blueprint, sampler: Sampler | None = None, precision: str = "float32"
 ) -> AbstractContextManager[Site]:
     """Open this worker's site: to train with a sampler, or to score without. Every worker must call it."""
-    if not can_shard and team.placement not in (None, "replicated"):
+    if not plan.can_shard and team.placement not in (None, "replicated"):
         raise InputError(
             f"resources.placement is {team.placement}, but this task or model needs the whole graph on each "
             "machine. Set it to replicated, or predict on untimed nodes with features, by GraphSAGE or GAT."
         )
-    if team.machine is not None and can_shard:
+    if team.machine is not None and plan.can_shard:
         machines = team.gather(team.machine)
-        values = sum(nodes.count * own.width for nodes, own in by_type(encoder, graph) if not own.learned)
+        values = sum(nodes.count * own.width for nodes, own in plan.encoders.of_nodes(graph))
         placement, reason = choose(team.placement, graph, values / graph.num_nodes, machines, sampler)
         team.note(f"Placement: {reason}")
         if placement != "replicated" or sampler is None:  # scoring divides the layers' rows in any case
             layout = Layout.of(graph.num_nodes, machines, team.share.rank, placement)
-            return open_sharded_site(team, graph, encoder, sampler, precision, layout)
-    # With no shards too, nodes that lie close share neighbours. Other tasks' rows must keep their order.
-    share = SortedShare(*team.share) if can_shard and team.share.size > 1 else team.share
-    return open_site(graph, encoder, team.gpu, sampler, share, precision)
+            return open_sharded_site(team, graph, plan.encoders, sampler, precision, layout)
+    return _unsharded_site(team, graph, plan, sampler, precision)
 
 
-def open_site(
-    graph: Graph,
-    encoder: Encoder | Encoders,
-    gpu: GpuUse | None,
-    sampler: Sampler | None = None,
-    share: Share = Share(),  # noqa: B008
-    precision: str = "float32",
+def _unsharded_site(
+    team: Team, graph: Graph, plan: Blueprint, sampler: Sampler | None, precision: str
 ) -> AbstractContextManager[Site]:
-    if isinstance(encoder, Encoders):
-        return nullcontext(TypedSite(graph, encoder, sampler, share, gpu))
-    if gpu is None:
-        rows = encoder.encode(graph)
+    # With no shards too, nodes that lie close share neighbours. Other tasks' rows must keep their order.
+    share = SortedShare(*team.share) if plan.can_shard and team.share.size > 1 else team.share
+    if plan.encoders.has_types:
+        return nullcontext(TypedSite(graph, plan.encoders, sampler, share, team.gpu))
+    ((nodes, encoder),) = plan.encoders.of_nodes(graph)
+    if team.gpu is None:
+        rows = encoder.encode(nodes)
         is_paged = isinstance(rows, Tensor) and not stays_in_memory(rows.nbytes)
         return nullcontext((PagedSite if is_paged else Site)(graph, rows, sampler, share))
     from graphmill.trainer.gpu.site import open_gpu_site  # imports Triton
 
     # Sparse rows would give each step its own shapes, and a GPU multiplies their zeros cheaply.
-    features = encoder.encode(graph, may_be_sparse=False)
+    features = encoder.encode(nodes, may_be_sparse=False)
     assert isinstance(features, Tensor)
-    return open_gpu_site(graph, features, sampler, share, getattr(torch, precision), gpu.graph_bytes)
+    dtype = getattr(torch, precision)
+    return open_gpu_site(graph, features, sampler, share, dtype, team.gpu.graph_bytes, plan.is_fused)
 
 
 def choose(

@@ -16,7 +16,7 @@ Loss = Callable[[Rows, Batch], Tensor]
 
 
 class Site:
-    """The CPU. `GpuSite` overrides each part."""
+    """The plainest site: the CPU, with the features in one matrix. The others override parts of it."""
 
     device = torch.device("cpu")
     steps_between_reads = 1  # of the loss, which on a GPU makes the host wait

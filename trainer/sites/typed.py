@@ -11,8 +11,7 @@ from graphmill.samplers import Block, Sampler, Share
 from graphmill.storage.graph import Graph
 from graphmill.storage.graph_tables import Nodes
 from graphmill.trainer import ops
-from graphmill.trainer.features import Encoder
-from graphmill.trainer.features.encoders import Encoders
+from graphmill.trainer.features import Encoder, Encoders
 from graphmill.trainer.inference.layerwise import DEFAULT_MEMORY, Inference
 from graphmill.trainer.models.type_inputs import TypedRows
 from graphmill.trainer.sites.fetching import Fetched, FetchingSite
@@ -56,8 +55,8 @@ class TypedFeatures:
         self._starts, self._upload = np.array([nodes.start for nodes in graph.types[1:]]), upload
         self._readers: list[Reader] = []
         learned = 0
-        for nodes, encoder in encoders.of(graph.types):
-            if encoder.learned:
+        for nodes, encoder in encoders.of_nodes(graph):
+            if encoder.is_learned:
                 self._readers.append(partial(_places_in_table, nodes.start - learned))
                 learned += nodes.count
             else:

@@ -11,8 +11,9 @@ from graphmill.trainer.tasks.edges import EdgeClassification, EdgeRegression
 from graphmill.trainer.tasks.embedding import Closeness, Embedding
 from graphmill.trainer.tasks.graphs import GraphClassification, GraphRegression, OnGraphs
 from graphmill.trainer.tasks.labelled import NodeClassification, NodeRegression, OnNodes
-from graphmill.trainer.tasks.links import LinkPrediction, Ranking
+from graphmill.trainer.tasks.links import LinkPrediction
 from graphmill.trainer.tasks.objective import Objective
+from graphmill.trainer.tasks.ranking import Ranking
 from graphmill.trainer.tasks.splits import Splits
 from graphmill.trainer.tasks.task import Query, Task
 

@@ -50,10 +50,8 @@ class _Classed(Objective):
         return {f"score_{value}": column for value, column in zip(self.values, by_class, strict=True)}
 
     def _named_weights(self, named: dict[Any, float]) -> list[float]:
-        known, given = (
-            [str(value).lower() for value in self.values],
-            {str(k).lower(): w for k, w in named.items()},
-        )
+        known = [str(value).lower() for value in self.values]
+        given = {str(name).lower(): weight for name, weight in named.items()}
         if unknown := [name for name in given if name not in known]:
             raise InputError(
                 f"task.class_weights names {unknown[0]!r}, which is no class. {suggest(unknown[0], known)}"

@@ -5,10 +5,9 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch import Tensor, nn
 
-from graphmill.common.errors import InputError
+from graphmill.common.errors import InputError, examples
 from graphmill.common.section import as_input_error
 from graphmill.samplers import Batch, Sampler
 from graphmill.samplers.groups import EdgeEnds, asked_at
@@ -22,6 +21,7 @@ from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.tasks.labelled import Classification, Labelled, Regression
 from graphmill.trainer.tasks.objective import Objective
+from graphmill.trainer.tasks.pair_heads import PairMlp
 from graphmill.trainer.tasks.task import Defaults, Output, Query, Timed, only_choice, require_given_seeds
 
 _PAIRS_BYTES = 2**24
@@ -94,8 +94,11 @@ class OnEdges(OnPairs, Labelled):
                 ids = pair_ids(graph, *(ends[edges] for ends in graph.edges.ends))
                 yield ids | _time_column(graph, edges) | objective.columns(out)
         elif scorer.side_inputs.edges_are_items:
+            names = [part.name for part in scorer.side_inputs.encoders.edges[graph.edges.name].parts]
             raise InputError(
-                "The model reads edge features, which `pairs` lack. Import them as edges instead."
+                f"The model reads the edge columns {examples(names)}, so it cannot score bare `pairs`. "
+                "Import the pairs as edges, with those columns, and predict on that graph; or train with the "
+                "columns in model.ignore."
             )
         else:
             pairs, times = map(query.share.of, find_pairs(graph, query.pairs))
@@ -120,20 +123,6 @@ class EdgeClassification(OnEdges, Classification):
 
 class EdgeRegression(OnEdges, Regression):
     type: Literal["edge_regression"] = "edge_regression"
-
-
-class PairMlp(nn.Module):
-    """One hidden layer over both ends' rows, their product, and the edge's own features."""
-
-    def __init__(self, width: int, outputs: int, edge_width: int = 0, *, symmetric: bool = False) -> None:
-        super().__init__()
-        self.source, self.product = nn.Linear(width, width, bias=False), nn.Linear(width + edge_width, width)
-        self.destination = self.source if symmetric else nn.Linear(width, width, bias=False)
-        self.output = nn.Linear(width, outputs)
-
-    def forward(self, src: Tensor, dst: Tensor, features: Tensor | None = None) -> Tensor:
-        joint = src * dst if features is None else torch.cat([src * dst, features], dim=1)
-        return self.output((self.source(src) + self.destination(dst) + self.product(joint)).relu())
 
 
 def find_pairs(graph: Graph, pairs: Any) -> tuple[np.ndarray, np.ndarray]:

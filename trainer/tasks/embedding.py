@@ -74,9 +74,8 @@ class Embedding(AboutNodes):
         walks, negatives = rows[:-SHARED_NEGATIVES].unflatten(0, shape), rows[-SHARED_NEGATIVES:]
         nodes = batch.seeds[:-SHARED_NEGATIVES].unflatten(0, shape)
         is_pair = (nodes[:, :, None] != nodes[:, None]).triu(1).tril(self.window)
-        near = (functional.softplus(-walks @ walks.mT) * is_pair).sum((1, 2)) / is_pair.sum((1, 2)).clamp(
-            min=1
-        )
+        near = (functional.softplus(-walks @ walks.mT) * is_pair).sum((1, 2))
+        near = near / is_pair.sum((1, 2)).clamp(min=1)
         return torch.stack([near, functional.softplus(walks @ negatives.T).mean((1, 2))], dim=1)
 
 

@@ -37,7 +37,10 @@ class OnGraphs(Labelled):
 
     def defaults(self, graph: Graph, items: np.ndarray, model: Architecture) -> Defaults:
         return {
-            "task": {"graph_size": float(np.diff(graph.graphs.offsets)[items].mean()) or 1.0},
+            "task": {
+                "readout": "sum" if isinstance(model, Gin) else "mean",
+                "graph_size": float(np.diff(graph.graphs.offsets)[items].mean()) or 1.0,
+            },
             "model": {"layers": 3, "hidden": 64, "dropout": 0.0},
             "sampler": {"batch_size": 64},
             "train": {"epochs": 100, "patience": 30, "lr": 0.002, "weight_decay": 0.0},
@@ -47,10 +50,10 @@ class OnGraphs(Labelled):
         return Unions(layers=around_nodes.fixed_layers, batch_size=around_nodes.batch_size)
 
     def network(self, model: Architecture, inputs: int, objective: Objective, sides: Sides) -> Network:
+        assert self.readout and self.graph_size and model.hidden, "the defaults are chosen first"
         network = model.build(inputs, None, sides)
-        kind = self.readout or ("sum" if isinstance(model, Gin) else "mean")
         network.head = _Readout(
-            kind, network.width, sides.graphs, model.hidden or 1, objective.outputs, self.graph_size or 1
+            self.readout, network.width, sides.graphs, model.hidden, objective.outputs, self.graph_size
         )
         return network
 

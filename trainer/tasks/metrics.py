@@ -8,8 +8,7 @@ def class_metrics(truth: np.ndarray, guess: np.ndarray, classes: int) -> dict[st
     hits = np.bincount(truth[truth == guess], minlength=classes + 1)
     mentions = np.bincount(truth, minlength=classes + 1) + np.bincount(guess, minlength=classes + 1)
     accuracy = float(hits.sum() / len(truth))
-    f1_macro = float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0]))
-    return {"accuracy": accuracy, "f1_macro": f1_macro, "f1_micro": accuracy}
+    return {"accuracy": accuracy, "f1_macro": _f1_macro(hits, mentions), "f1_micro": accuracy}
 
 
 def ranking_metrics(is_positive: np.ndarray, score: np.ndarray) -> dict[str, float]:
@@ -33,9 +32,7 @@ def label_set_metrics(truth: np.ndarray, scores: np.ndarray) -> dict[str, float]
     ranked = list(filter(None, map(ranking_metrics, truth.T, scores.T)))
     return {
         "accuracy": float((truth == guess).all(axis=1).mean()),
-        "f1_macro": float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0]))
-        if mentions.any()
-        else 0.0,
+        "f1_macro": _f1_macro(hits, mentions),
         "f1_micro": float(2 * hits.sum() / max(1, mentions.sum())),
         **{name: float(np.mean([one[name] for one in ranked])) for name in (ranked[0] if ranked else ())},
     }
@@ -46,3 +43,8 @@ def regression_metrics(truth: np.ndarray, guess: np.ndarray) -> dict[str, float]
     squared, variance = float(np.square(truth - guess).mean()), float(truth.var())
     metrics = {"rmse": squared**0.5, "mae": float(np.abs(truth - guess).mean())}
     return metrics | ({"r2": 1 - squared / variance} if variance else {})
+
+
+def _f1_macro(hits: np.ndarray, mentions: np.ndarray) -> float:
+    """A class is mentioned each time that it is the truth, and each time that it is guessed."""
+    return float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0])) if mentions.any() else 0.0

@@ -35,12 +35,14 @@ class Query(NamedTuple):
     share: Share = Share()  # of the items, unless the site divides them itself
 
     def allow(self, *names: str) -> None:
+        """Refuse any other way of choosing rows."""
         for name in ("nodes", "pairs", "top_k", "node_type"):
             if name not in names and getattr(self, name) is not None:
                 offered = f" Choose rows with {' or '.join(names)}." if names else ""
                 raise InputError(f"`{name}` does not apply to this model's task.{offered}")
 
     def node_numbers(self, kind: Nodes) -> np.ndarray:
+        """Return, ascending, this worker's share of the wanted nodes of a type."""
         every = np.r_[kind.span] if self.nodes is None else np.unique(kind.find(self.nodes))
         return self.share.of(every.astype(np.int32))
 
@@ -51,10 +53,12 @@ class Task(Section):
     outputs_embeddings: ClassVar[bool] = False  # or else `embed` gives the last hidden rows
 
     @abstractmethod
-    def splits(self, graph: Graph) -> Splits: ...
+    def splits(self, graph: Graph) -> Splits:
+        """Return the items that train, validate and test."""
 
     @abstractmethod
-    def fit(self, graph: Graph, splits: Splits) -> Objective: ...
+    def fit(self, graph: Graph, splits: Splits) -> Objective:
+        """Learn from the training items what the outputs mean, such as the classes."""
 
     def spelled_as(self, graph: Graph) -> Self:
         """Name columns as the graph does, which stores a header such as `Label` under its usual name."""
@@ -66,7 +70,7 @@ class Task(Section):
         )
 
     def focus(self, graph: Graph) -> Graph:
-        """Return the graph with this task's table first. Here, the items have no time of their own."""
+        """Return the graph with this task's table first, and without its times unless the task heeds them."""
         return graph.in_order(Order(timed=False))
 
     def times(self, graph: Graph) -> np.ndarray | None:
@@ -74,6 +78,7 @@ class Task(Section):
         return None
 
     def table(self, graph: Graph) -> Columns:
+        """Return the table whose rows are the items."""
         return graph
 
     def training_nodes(self, graph: Graph, items: np.ndarray) -> np.ndarray:
@@ -103,6 +108,7 @@ class Task(Section):
         return around_nodes
 
     def network(self, model: Architecture, inputs: int, objective: Objective, sides: Sides) -> Network:
+        """Return the model's network for input rows of a width, with this task's head."""
         return model.build(inputs, objective.outputs, sides)
 
     def outputs(self, head: nn.Module, out: Tensor, batch: Batch) -> Tensor:
