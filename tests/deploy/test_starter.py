@@ -43,7 +43,9 @@ def test_the_job_names_the_columns_roles_and_trains_as_written():
     assert job.model.ignore == ("blocked: yes",)
     assert job.train.epochs is None
     result = gm.train(gm.Job.load("jobs/fraud.yaml", ["train.max_steps=1"]), progress=False)
-    assert [part.name for part in gm.load_model(result.model).description.encoder.parts] == [ODD]
+    assert [part.name for part in gm.load_model(result.model).description.encoders.nodes["node"].parts] == [
+        ODD
+    ]
     path = Path("jobs/fraud.yaml")
     assert "number, standardised: amount" in path.read_text()
     path.write_text(path.read_text().replace("# categories", "categories"))
