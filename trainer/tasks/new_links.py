@@ -56,11 +56,11 @@ def _require_few_pairs(nodes: int, ends: int, limit: int) -> None:
         )
 
 
-def _links_from(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+def _links_from(graph: Graph) -> list[np.ndarray]:
     """Return offsets, and the nodes that each node links to by the task's relation."""
     if not graph.relation.directed:
         return graph.links.csc
     backward = [tuple(reversed(graph.edges.ends))]
     offsets, linked_to = count_edges(backward, graph.num_nodes, False), np.empty(graph.edges.count, np.int32)
     place_edges(backward, offsets, linked_to, False)
-    return offsets, linked_to
+    return [offsets, linked_to]
