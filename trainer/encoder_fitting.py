@@ -94,13 +94,15 @@ class EncoderFitting:
 def nearby_items(graph: Graph, labelled: Columns, items: np.ndarray, table: Columns) -> Iterator[np.ndarray]:
     """Yield, for each way in which two tables touch, one of `items` for each row of `table`, or else -1.
 
-    A label may have been copied to such rows: a customer's to its payments, or to its account.
+    A label may have been copied to such rows: a customer's to its payments, or to its account. The item
+    is drawn at random, since a row's first or last may follow from a column when most of its items do not.
     """
     is_item = np.zeros(labelled.count, bool)
     is_item[items] = True
     for rows, labelled_rows in _joins(graph, table, labelled):
-        owners, is_kept = np.full(table.count, -1), is_item[labelled_rows]
-        owners[rows[is_kept]] = labelled_rows[is_kept]
+        kept = np.random.default_rng(0).permutation(np.flatnonzero(is_item[labelled_rows]))
+        owners = np.full(table.count, -1)
+        owners[rows[kept]] = labelled_rows[kept]
         yield owners
 
 

@@ -3,11 +3,12 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from graphs import communities, imported, train, vectors, with_column
+from graphs import communities, imported, job, train, vectors, with_column
 
 import graphmill as gm
 from graphmill.trainer.features.choice import fit_column
 from graphmill.trainer.features.giveaway import Giveaways
+from graphmill.trainer.problem import Problem
 
 CHURNED = np.random.default_rng(0).random(600) < 0.4
 
@@ -113,6 +114,16 @@ def test_a_nodes_label_is_found_on_its_edges_and_on_nodes_of_another_type(holder
         train(data, model={"type": "gat", "ignore": ["status"]})
     model = gm.load_model(train(data, model={"ignore": ["status"]}, train={"max_steps": 1}).model)
     assert [part.name for part in model.description.encoders.nodes["account"].parts] == ["age"]
+
+
+def test_a_column_that_only_says_where_a_label_can_occur_is_kept():
+    """Five customers pay 400 shops. The last one's payments to online shops are frauds."""
+    customers, shops = np.indices((5, 400)).reshape(2, -1)
+    edges = pa.table({"src": 400 + customers, "dst": shops, "label": (customers == 4) & (shops < 200)})
+    data = {"nodes": pa.table({"id": range(405), "is_online": np.arange(405) < 200}), "edges": edges}
+    task = {"type": "edge_classification", "split": [1, 0, 0]}
+    problem = Problem.prepare(imported(data), job(data, task=task))
+    assert [part.name for part in problem.blueprint.encoders.nodes["node"].parts] == ["is_online"]
 
 
 def test_an_edges_label_is_found_on_its_ends():
