@@ -143,8 +143,9 @@ def varied_jobs():
         "virtual node": (rings, {"type": "graph_classification"}, {"type": "ggnn", "virtual_node": True}),
     }
     shared = {"sampler": {"batch_size": 11}, "train": {"max_steps": 3, "checkpoint_seconds": 0}}
+    small = {"hidden": 4, "dropout": 0, "input_dropout": 0}  # each worker would draw its own masks
     return {
-        name: (data, shared | {"task": task, "model": model | {"hidden": 4, "dropout": 0}})
+        name: (data, shared | {"task": task, "model": model | small})
         for name, (data, task, model) in jobs.items()
     }
 
