@@ -134,7 +134,8 @@ def test_types_reverse_relations_and_times_train_and_predict_as_on_the_cpu(gpu, 
 
 
 def test_a_model_that_is_not_fused_trains_on_a_shard(gpu, on_cpu):
-    sections = settings(max_steps=2) | {"model": {"type": "gatv2", "hidden": 4, "heads": 2}}
+    model = {"type": "gatv2", "hidden": 4, "heads": 2, "dropout": 0}  # a shard would draw other masks
+    sections = settings(max_steps=2) | {"model": model}
     problem = Problem.prepare(imported(TABLES), job(TABLES, **sections))
     team = Team(gpu=GpuUse(), machine=Machine("a", 2**40), placement="sharded")
     actual = loop.fit(problem, team, Path("checkpoint")).metrics["test"]
