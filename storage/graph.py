@@ -89,19 +89,6 @@ class Graph(Nodes):
         types, relations = self.manifest.node_types, self.manifest.relations
         return Order(tuple(t.name for t in types), tuple(r.name for r in relations), self._order.timed)
 
-    @property
-    def structure(self) -> list[str]:
-        """Describe the types, relations and times, which a model's weights rest on."""
-        lines = [f"{nodes.name} nodes{' with times' * bool(nodes.table.time)}" for nodes in self.types]
-        for table in self.manifest.relations:
-            way = (
-                ("directed" if table.reverse else "directed, unreversed") if table.directed else "undirected"
-            )
-            lines.append(
-                f"{way} {table.name}{' with times' * bool(table.time)}, {table.src_type} to {table.dst_type}"
-            )
-        return lines
-
     def in_order(self, order: Order) -> "Graph":
         """Return this graph, with nothing hidden, numbered in another order."""
         graph = self._view(order, Hidden())

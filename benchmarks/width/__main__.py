@@ -119,6 +119,8 @@ def main() -> None:
     for peer in (peer for peer in PEERS if peer.name in args.sides):
         peer.prepare(work)
     (saved := work / "results" / f"{time.strftime('%Y%m%d-%H%M%S')}-width.json").parent.mkdir(exist_ok=True)
+    for shape in args.shapes:  # compiles the kernels
+        Survey(work, works.COMMANDS).measure(tables_of(work, shape, 1), ["python"])
     for tables in (tables_of(work, shape, size) for size in args.sizes for shape in args.shapes):
         print(time.strftime("%H:%M:%S"), tables.name, file=sys.stderr, flush=True)
         results[tables.name] = survey.measure(tables, args.sides)

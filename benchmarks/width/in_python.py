@@ -41,6 +41,7 @@ class Twins:
         return gm.train(job, workspace=self.workspace)
 
     def step(self, work: works.Work) -> float:
+        self.train(work, 1, "step")  # the peers have a step to warm up, too
         epochs = self.train(work, works.TIMED_STEPS, "step").epochs
         return sum(epoch["train_seconds"] for epoch in epochs) / works.TIMED_STEPS
 
