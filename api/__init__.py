@@ -3,6 +3,7 @@
 Names load on first use, so that importing graphmill does not import torch.
 """
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -71,11 +72,22 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("graphmill")
     if name in _PACKAGES:
-        return import_module(f"graphmill.{_PACKAGES[name]}")
+        return _load(_PACKAGES[name])
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"graphmill.{module}"), name)
+            return getattr(_load(module), name)
     raise AttributeError(f"module 'graphmill' has no attribute {name!r}")
+
+
+def _load(module: str) -> Any:
+    """torch and Numba make many lasting objects, and searching those for garbage would slow the start."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(f"graphmill.{module}")
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:

@@ -13,6 +13,7 @@ import xxhash
 from filelock import FileLock
 from llvmlite import ir
 from numba.core import caching, cgutils
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic, is_jitted
 
 from graphmill.common.files import cache_folder
@@ -45,6 +46,12 @@ class _BySource(caching.UserWideCacheLocator):
 class _Cache(caching.FunctionCache):
     class _impl_class(caching.CompileResultCacheImpl):
         _locator_classes = (_BySource,)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all of its compiler, which takes half a second. Running needs none."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, code: Any) -> None:
         """Unlocked, two workers may store different signatures under one number."""

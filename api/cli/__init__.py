@@ -1,5 +1,7 @@
 """The command line. Commands import what they need, so that --help answers at once."""
 
+import atexit
+import gc
 import os
 import resource
 import sys
@@ -34,6 +36,7 @@ def _root(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would take half a second to free what the system is about to
     if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own reserves 1 GiB at a time
     try:
