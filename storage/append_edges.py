@@ -99,10 +99,11 @@ class EdgeAppend:
         return _Lists(firsts, ends, self._graph.neighbours, self._parent.src.start)
 
     def _copies(self, keys: np.ndarray) -> np.ndarray:
-        """Count the parent's edges between each pair."""
-        counts = np.zeros(len(keys), np.int64)
-        arguments = self._lists(), *ends_of(keys), self._table.directed, counts
-        in_slices(_count_copies, len(keys), 64 * len(keys), *arguments)
+        """Count the parent's edges between each of some ascending pairs. Of equal keys, the first counts."""
+        counts, (sources, destinations) = np.zeros(len(keys), np.int64), ends_of(keys)
+        groups = np.flatnonzero(np.diff(destinations, prepend=-1, append=-1))
+        arguments = self._lists(), groups, sources, destinations, counts
+        in_slices(_count_copies, max(0, len(groups) - 1), 64 * len(keys), *arguments)
         return counts
 
 
@@ -111,20 +112,20 @@ def _count_copies(
     start: int,
     stop: int,
     lists: _Lists,
+    groups: np.ndarray,
     sources: np.ndarray,
     destinations: np.ndarray,
-    directed: bool,
     counts: np.ndarray,
 ) -> None:
-    firsts, ends, neighbours, src_start = lists
-    for i in range(start, stop):
-        src, dst = sources[i], destinations[i]
-        if dst >= len(ends) or (not directed and src >= len(ends)):  # a new node
-            continue
-        if not directed and ends[src] - firsts[src] < ends[dst] - firsts[dst]:
-            src, dst = dst, src  # the shorter list has it too
-        for neighbour in neighbours[firsts[dst] : ends[dst]]:
-            counts[i] += neighbour - src_start == src
+    """A group of pairs shares a destination, so even a hub's list is read only once."""
+    for group in range(start, stop):
+        first, end = groups[group], groups[group + 1]
+        wanted, dst = sources[first:end], destinations[first]
+        if dst < len(lists.ends):  # or else it is a new node
+            for neighbour in lists.neighbours[lists.firsts[dst] : lists.ends[dst]]:
+                place = np.searchsorted(wanted, neighbour - lists.src_start)
+                if place < len(wanted) and wanted[place] == neighbour - lists.src_start:
+                    counts[first + place] += 1
 
 
 @kernel
