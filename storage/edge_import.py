@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import kernel
+from graphmill.common.threads import map_ahead
 from graphmill.storage.edge_keys import ends_of, pair_keys
 from graphmill.storage.external_sort import KEY, sort_by_key, spill
 from graphmill.storage.ids import as_ids
@@ -50,7 +51,11 @@ class EdgeImport:
 
     def read(self) -> None:
         """Set the edges aside, by their ends' rows in the node tables."""
-        self.pending = spill(regroup(self._keyed_batches(), self._piece), self._writer.root)
+        batches = checked_batches(self._table, self._features, self._piece // 4)
+        keyed = map_ahead(self._keyed, batches, 1)  # on one thread, so in order, while this one decodes
+        self.pending = spill(regroup(keyed, self._piece), self._writer.root)
+        if self._dropped and self._data.unknown_nodes != "drop":
+            raise InputError(self._describe_unknown())
 
     def write(self, order: NodeOrder) -> Relation:
         is_declared = self._data.directed if self._source.directed is None else self._source.directed
@@ -85,22 +90,17 @@ class EdgeImport:
             partitions=self._writer.partitions,
         )
 
-    def _keyed_batches(self) -> Iterator[pa.RecordBatch]:
-        for batch in checked_batches(self._table, self._features, self._piece // 4):
-            src, dst = (self._number(batch, *end) for end in zip(self._ends, self._nodes, strict=True))
-            if self._source.time:
-                require_times(batch[self._source.time], next(iter(self.clock)), self._seen)
-            known = (src | dst) >= 0
-            self._seen += len(batch)
-            self._dropped += len(batch) - int(known.sum())
-            attributes = batch.drop_columns(self._ends)
-            self._attributes = attributes.schema
-            keyed = pa.record_batch(
-                [pair_keys(src, dst), *attributes.columns], [KEY, *attributes.schema.names]
-            )
-            yield keyed if known.all() else keyed.filter(known)
-        if self._dropped and self._data.unknown_nodes != "drop":
-            raise InputError(self._describe_unknown())
+    def _keyed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        src, dst = (self._number(batch, *end) for end in zip(self._ends, self._nodes, strict=True))
+        if self._source.time:
+            require_times(batch[self._source.time], next(iter(self.clock)), self._seen)
+        known = (src | dst) >= 0
+        self._seen += len(batch)
+        self._dropped += len(batch) - int(np.count_nonzero(known))
+        attributes = batch.drop_columns(self._ends)
+        self._attributes = attributes.schema
+        keyed = pa.record_batch([pair_keys(src, dst), *attributes.columns], [KEY, *attributes.schema.names])
+        return keyed if known.all() else keyed.filter(known)
 
     def _number(self, batch: pa.RecordBatch, column: str, nodes: NodeImport) -> np.ndarray:
         ids = as_ids(batch[column], f"{self._table.name}: column {column!r}", self._seen)

@@ -66,7 +66,9 @@ class NodeImport:
                 numbers = order.numbers[self.name][rows].astype(np.int64)
                 yield pa.record_batch({KEY: numbers, self._id: ids[rows].combine_chunks(), **columns})
 
-        tables = sort_by_key(regroup(keyed(), self._piece), self._writer.root, self._piece)
+        tables = regroup(keyed(), self._piece)
+        if order.is_clustered:
+            tables = sort_by_key(tables, self._writer.root, self._piece)
         self._writer.write(table.rename_columns({KEY: NODE}) for table in tables)
         return NodeType(
             name=self.name,

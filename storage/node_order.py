@@ -33,7 +33,8 @@ class NodeOrder:
         starts = dict(zip(counts, firsts, strict=True))
         parts = min(nodes, data.clusters or (nodes // _CLUSTER_NODES if nodes >= _FEWEST_NODES else 1))
         part = np.zeros(nodes, np.int32)
-        if parts > 1:
+        self.is_clustered = parts > 1  # or else the nodes keep their tables' order
+        if self.is_clustered:
             sample = _sampled_graph(relations, starts, nodes)
             part = cluster(*sample, parts, symmetric=True, method=data.partitioner)
         self.numbers: dict[str, np.ndarray] = {}  # of each row of each type's table
@@ -45,8 +46,9 @@ class NodeOrder:
         self._sizes, self._edges, self._cut = np.bincount(part), 0, 0
 
     def count_cut(self, src: np.ndarray, dst: np.ndarray, src_type: str, dst_type: str) -> None:
-        self._edges += len(src)
-        self._cut += int(np.count_nonzero(self._parts[src_type].take(src) != self._parts[dst_type].take(dst)))
+        if self.is_clustered:
+            is_cut = self._parts[src_type].take(src) != self._parts[dst_type].take(dst)
+            self._edges, self._cut = self._edges + len(src), self._cut + int(np.count_nonzero(is_cut))
 
     def describe(self) -> Clusters:
         sizes = self._sizes

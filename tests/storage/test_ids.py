@@ -1,0 +1,16 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from graphmill.storage.ids import IdIndex
+
+
+@pytest.mark.parametrize(("lowest", "stride"), [(0, 1), (3, 2), (-5, 1), (0, 1000), (2**40, 1)])
+def test_ids_are_numbered_as_a_dict_would_number_them(lowest, stride):
+    rng = np.random.default_rng(0)
+    ids = lowest + stride * rng.permutation(200)[:150]
+    index, numbers = IdIndex(pa.array(ids)), {value: number for number, value in enumerate(ids.tolist())}
+    asked = [*(lowest + stride * np.arange(-3, 210)).tolist(), -(2**63), 2**63 - 1]
+    assert index.find(pa.array(asked)).tolist() == [numbers.get(value, -1) for value in asked]
+    grown = [numbers.setdefault(value, len(numbers)) for value in asked]
+    assert index.add(pa.array(asked)).tolist() == index.find(pa.array(asked)).tolist() == grown
