@@ -1,9 +1,10 @@
 """Samplers that choose each layer's edges afresh, from the seeds outward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from graphmill.common.errors import InputError, examples, suggest
 from graphmill.common.keys import derive
-from graphmill.samplers.base import DEFAULT_LAYERS, ByWeight, Layers, Sampler, node_numbers
+from graphmill.samplers.base import DEFAULT_LAYERS, ByWeight, Layers, Sampler, Step, node_numbers
 from graphmill.samplers.batch import Batch, Block
 from graphmill.samplers.kernels import ALL, fetch, pick, relabel
 from graphmill.samplers.priority import pick_in_segments, pick_shared, pick_weighted
@@ -22,6 +23,8 @@ from graphmill.storage.relational import RelationalTopology
 MAX_FANOUT = 1024  # picking costs its square
 
 Hop = Callable[[np.ndarray], Block]  # gives the edges into some nodes
+
+_last_full_batch: WeakKeyDictionary[Graph, Batch] = WeakKeyDictionary()
 
 
 def _check_range(fanout: list[int]) -> list[int]:
@@ -169,8 +172,15 @@ class Full(Sampler):
         return self.model_copy(update={"layers": layers, "batch_size": max(1, len(seeds))})
 
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
-        hops = [partial(neighbour_block, graph)] * (self.layers or DEFAULT_LAYERS)
-        return expand(node_numbers(graph, seeds), graph.num_nodes, hops)
+        """Every step is the same, so its blocks, and all that models derive from them, are made once."""
+        layers, last = self.layers or DEFAULT_LAYERS, _last_full_batch.get(graph)
+        if last is None or len(last.blocks) != layers or not np.array_equal(last.seeds, seeds):
+            hops = [partial(neighbour_block, graph)] * layers
+            last = _last_full_batch[graph] = expand(node_numbers(graph, seeds), graph.num_nodes, hops)
+        return last
+
+    def schedule(self, *arguments: Any, **options: Any) -> Iterator[Step]:
+        return super().schedule(*arguments, **options | {"shuffle": False})
 
 
 def expand(seeds: np.ndarray, bound: int, hops: Sequence[Hop]) -> Batch:

@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 
 import graphmill as gm
 from graphmill.common.threads import limit_threads
-from graphmill.samplers import Neighbor, Share, kernels
+from graphmill.samplers import Full, Neighbor, Share, kernels
 
 
 @pytest.mark.parametrize("fanout", [[1], [3, 2], [4, -1, 2], [1000]])
@@ -86,3 +86,18 @@ def test_positions_beyond_32_bits():
     assert len(set(positions)) == 500
     assert offsets[0] <= positions.min() < offsets[0] + 2**27
     assert offsets[1] > positions.max() > offsets[1] - 2**27
+
+
+def test_a_full_batch_is_reused_only_for_the_same_graph_seeds_and_depth():
+    graph, seeds = imported(communities()), np.arange(20)
+    first = Full(layers=2).sample(graph, seeds, key=0)
+    assert Full(layers=2).sample(graph, seeds.copy(), key=1) is first
+    for other, some, layers in [
+        (graph.without(seeds[:5]), seeds, 2),
+        (graph, seeds + 1, 2),
+        (graph, seeds + 1, 1),
+    ]:
+        expected = Neighbor(fanout=[-1] * layers).sample(other, some, key=0)
+        assert list(global_edges(Full(layers=layers).sample(other, some, key=0))) == list(
+            global_edges(expected)
+        )
