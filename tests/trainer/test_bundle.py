@@ -83,3 +83,11 @@ def test_a_graph_whose_messages_flow_otherwise_is_refused():
     gm.load_model(train(communities(), train={"epochs": 1}).model).save("moved")
     with pytest.raises(gm.InputError, match=r"undirected edge.*has .directed edge.*same settings"):
         gm.load_model("moved").predict(imported(communities(), directed=True), nodes="n3")
+
+
+def test_a_bundle_with_an_infinite_score_loads():
+    """A wild label among the test rows gives one."""
+    model = gm.load_model(train(communities(), train={"epochs": 1}).model)
+    model.description.metrics["test"]["loss"] = np.inf
+    model.save("wild")
+    assert gm.load_model("wild").description.metrics["test"]["loss"] == np.inf

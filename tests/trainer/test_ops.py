@@ -237,3 +237,16 @@ def test_memory_is_recycled_only_when_nothing_refers_to_it():
 def test_the_wrong_number_of_rows_is_refused():
     with pytest.raises(ValueError, match="reads 23 rows"):
         ops.aggregate(torch.ones(22, 4), random_block([1], 23))
+
+
+@blocks
+@widths
+@pytest.mark.parametrize("operation", ["max", "min"])
+def test_the_extremes_of_messages_and_their_gradients(block, width, operation):
+    messages = torch.randn(block.num_edges, width, requires_grad=True)
+    rows = messages.split(block.counts.tolist()) if block.num_dst else []
+    each = [getattr(row, operation)(0).values if len(row) else messages.new_zeros(width) for row in rows]
+    expected = torch.cat([messages[:0], *(row[None] for row in each)])
+    found, grad = getattr(ops, f"{operation}_edges")(messages, block), torch.randn_like(expected)
+    assert torch.equal(found, expected)
+    assert torch.equal(*(torch.autograd.grad(out, messages, grad)[0] for out in (found, expected)))

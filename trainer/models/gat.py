@@ -117,7 +117,7 @@ class _EdgeGatLayer(GatLayer):
         return functional.leaky_relu(scores, SLOPE)
 
     def _dot(self, rows: Tensor, by_head: Tensor) -> Tensor:
-        return (rows.unflatten(1, by_head.shape) * by_head).sum(2)
+        return ops.linear(rows, torch.block_diag(*by_head).T)
 
 
 class _Gatv2Layer(_EdgeGatLayer):
@@ -132,4 +132,4 @@ class _Gatv2Layer(_EdgeGatLayer):
 
     def _score(self, messages: Tensor, projected: list[Tensor], looped: Block) -> Tensor:
         queries = ops.at_destinations(ops.take(projected[1], looped.selves), looped)
-        return self._dot(functional.leaky_relu(messages + queries, SLOPE), self.attention)
+        return self._dot(functional.leaky_relu_(queries.add_(messages), SLOPE), self.attention)

@@ -56,7 +56,7 @@ class PairLayer(Layer):
 
     def pass_projected(self, projected: list[Tensor], block: Block) -> Tensor:
         own, receiving = (ops.take(projected[i], block.selves) for i in (0, 2))
-        messages = ops.at_sources(projected[1], block) + ops.at_destinations(receiving, block)
+        messages = ops.at_sources(projected[1], block).add_(ops.at_destinations(receiving, block))
         return own + self.gather(add_edge_features(messages, block.edge_features, self.edge_weight), block)
 
 

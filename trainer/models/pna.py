@@ -38,9 +38,9 @@ class _PnaLayer(PairLayer):
     def gather(self, messages: Tensor, block: Block) -> Tensor:
         assert block.degrees is not None
         mean = ops.mean_edges(messages, block)
-        variance = ops.mean_edges((messages - ops.at_destinations(mean, block)).square(), block)
-        extremes = ops.max_edges(messages, block), -ops.max_edges(-messages, block)
+        variance = ops.mean_edges(ops.at_destinations(mean, block).sub_(messages).square(), block)
+        extremes = ops.max_edges(messages, block), ops.min_edges(messages, block)
         summary = torch.cat([mean, *extremes, (variance + _LEAST_VARIANCE).sqrt()], dim=1)
-        plain, amplified, attenuated = (summary @ self.others).chunk(3, dim=1)
+        plain, amplified, attenuated = ops.linear(summary, self.others).chunk(3, dim=1)
         scale = block.degrees.clamp(min=1).log1p()[:, None] / self.log_degree
         return plain + amplified * scale + attenuated / scale

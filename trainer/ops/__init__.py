@@ -7,6 +7,7 @@ from graphmill.trainer.ops.edges import (
     attend_edges,
     max_edges,
     mean_edges,
+    min_edges,
     sum_edges,
 )
 from graphmill.trainer.ops.graph import aggregate, attend, take
@@ -30,6 +31,7 @@ __all__ = [
     "linear",
     "max_edges",
     "mean_edges",
+    "min_edges",
     "normalise_and_activate",
     "perceptron",
     "project",

@@ -105,9 +105,10 @@ class Classes(_Classed):
         return {"classes": [str(self.values[number]) for number in shown], "confusion": counts}
 
     def columns(self, out: Tensor) -> dict[str, Any]:
+        by_class = out.T.contiguous()  # a softmax along a few classes would not vectorise
         return {
-            "prediction": self._labels().take(out.argmax(1).cpu().numpy()),
-            **self._scores(out.softmax(1)),
+            "prediction": self._labels().take(out.cpu().numpy().argmax(1)),
+            **self._scores(by_class.softmax(0).T),
         }
 
     def _numbers(self, labels: pa.ChunkedArray) -> np.ndarray:

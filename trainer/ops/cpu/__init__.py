@@ -4,6 +4,7 @@ from graphmill.trainer.ops.cpu.activation import activate, activate_backward, no
 from graphmill.trainer.ops.cpu.aggregation import aggregate, aggregate_backward
 from graphmill.trainer.ops.cpu.attention import attend, attend_backward
 from graphmill.trainer.ops.cpu.buffers import empty
+from graphmill.trainer.ops.cpu.maximum import maximum, maximum_backward
 
 __all__ = [
     "activate",
@@ -13,6 +14,8 @@ __all__ = [
     "attend",
     "attend_backward",
     "empty",
+    "maximum",
+    "maximum_backward",
     "normalise",
     "normalise_backward",
 ]
