@@ -95,6 +95,14 @@ CASES = {
         minibatch_peers("gat", warmup=2, steps=3),
         speedup={"installed": 6, "tuned": 3.5},
     ),
+    "tables_to_model": Case(
+        {"Tables to a scored model": Graphmill.tables_to_model},
+        [
+            Peer(name, home, "tables_to_model", times_itself=False)
+            for name, home in (("DGL", DGL), ("PyG", PYG))
+        ],
+        speedup={"installed": 5, "tuned": 5},
+    ),
     "links": Case(
         {"Link prediction step": tasks.link_step},
         [

@@ -11,7 +11,7 @@ import yaml
 
 from benchmarks import workload
 from benchmarks.growth import write_change
-from benchmarks.process import Measurement, run
+from benchmarks.process import Failed, Measurement, run
 from benchmarks.synthetic import TINY, Shape, dataset, preload_tables
 
 # Splits come from a hash, so their sizes vary. Aim just past 20 batches, to keep the short last one small.
@@ -83,6 +83,24 @@ class Graphmill:
         steps = f"train.max_steps={2 * int(BATCHES_PER_EPOCH) + 1}"
         whole, result = self.train(job | {"resources": resources}, steps, env=env)
         return whole, result["epochs"][1]
+
+    def tables_to_model(self) -> Measurement:
+        """The whole process, with no graph and no working copy at its start."""
+        settings = workload.FASTEST["graphmill"]
+        for shape in (TINY, self.shape):  # the first compiles the kernels
+            preload_tables(folder := dataset(self.work, shape))
+            tables = {name: str(folder / f"{name}.parquet") for name in ("nodes", "edges")}
+            job = {
+                "data": tables | {"clusters": 1},  # ordering the nodes would cost more than so few steps gain
+                "task": "node_classification",
+                "sampler": {name: settings[name] for name in ("fanout", "batch_size")},
+                "model": {"hidden": settings["hidden"], "dropout": 0},
+                "train": {"max_steps": settings["steps"], "lr": settings["lr"], "weight_decay": 0},
+            }
+            whole, result = self.train(job)
+        if (accuracy := result["metrics"]["val"]["accuracy"]) < workload.ACCURACY_GOAL:
+            raise Failed(f"its validation accuracy is only {accuracy:.4f}")
+        return whole
 
     def train(
         self, job: dict[str, Any], *overrides: str, env: dict[str, str] | None = None

@@ -32,8 +32,9 @@ def run(command: Sequence[object], env: Mapping[str, str], limit: float = 1800) 
 
     It is ended after `limit` seconds, since a peer may hang.
     """
-    # Allocator settings are under test, so the caller's own must not leak in.
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    # Allocator settings are under test. Without bytecode, only a checkout would be compiled at each start.
+    withheld = "MALLOC_", "PYTHONDONTWRITEBYTECODE"
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(withheld)}
     arguments = [str(part) for part in command]
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()

@@ -20,6 +20,23 @@ WALK_LENGTH = 3
 SUBGRAPH_FANOUT = [5, 5]
 CLUSTERS_PER_BATCH = SUBGRAPH_NODES // COMMUNITY_SIZE
 
+# Accuracy cannot pass 1, so this is within a point of any peer's best.
+ACCURACY_GOAL = 0.99
+# The quickest settings found that reach it, for each side.
+_SMALL = {
+    "sampler": "neighbor",
+    "fanout": [15, 10],
+    "batch_size": 256,
+    "hidden": 64,
+    "lr": 0.02,
+    "steps": 150,
+}
+FASTEST = {
+    "graphmill": _SMALL,
+    "dgl": _SMALL | {"bfloat16": True, "ids": "int32"},
+    "pyg": _SMALL | {"bfloat16": True},
+}
+
 
 def sampler(kind: str, nodes: int) -> dict:
     """A graphmill sampler whose batches have the same size on a graph of any number of nodes."""

@@ -40,7 +40,7 @@ class Peer(Library):
 
     def layered(self, sampler: str, seeds: Tensor, fanout: list[int]) -> Sample:
         kind = dataloading.LaborSampler if sampler == "labor" else dataloading.NeighborSampler
-        inputs, outputs, blocks = kind(fanout[::-1]).sample(self.graph, seeds)
+        inputs, outputs, blocks = kind(fanout[::-1]).sample(self.graph, seeds.to(self.graph.idtype))
         return Sample(blocks, inputs, outputs)
 
     def drawn(self, sampler: str, seeds: Tensor) -> tuple[Any, Tensor]:

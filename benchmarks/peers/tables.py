@@ -40,23 +40,23 @@ def labels(rows: pa.Table) -> tuple[Tensor, list[Tensor]]:
     return torch.tensor(rows["label"].to_numpy()), [torch.tensor(split.to_numpy()) for split in splits]
 
 
-def both_ways(edges: pa.Table, ids: pa.ChunkedArray) -> Tensor:
+def both_ways(edges: pa.Table, ids: pa.ChunkedArray, dtype: str = "int64") -> Tensor:
     """Return [2, messages] node rows. Integer ids are trusted to be the rows, which spares a lookup."""
     ends = pa.chunked_array(edges["src"].chunks + edges["dst"].chunks)
     rows = ends if pa.types.is_integer(ids.type) else pc.index_in(ends, ids.combine_chunks())
     pieces = [chunk.to_numpy() for chunk in rows.chunks]
-    messages = np.empty((2, len(rows)), np.int64)
+    messages = np.empty((2, len(rows)), dtype)
     np.concatenate(pieces, out=messages[0])
     messages[1].reshape(2, -1)[:] = messages[0].reshape(2, -1)[::-1]
     return torch.from_numpy(messages)
 
 
 class Dataset:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, ids: str = "int64") -> None:
         nodes, self.owners = read(folder, "nodes"), None
         rows = read(folder, "graphs") if "graph_id" in nodes.column_names else nodes
         self.ids, self.x, (self.y, self.splits) = rows.column(0), features(nodes), labels(rows)
-        self.library = Peer(both_ways(read(folder, "edges"), nodes["id"]), len(nodes))
+        self.library = Peer(both_ways(read(folder, "edges"), nodes["id"], ids), len(nodes))
         if rows is not nodes:
             self.owners = torch.tensor(nodes["graph_id"].to_numpy())
 

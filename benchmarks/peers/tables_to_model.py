@@ -1,9 +1,10 @@
-"""From the two tables to a scored GraphSAGE, in the library that PEER names. Arguments: DATA SETTINGS...
+"""From the two tables to a scored GraphSAGE, in the library that PEER names. Arguments: DATA [SETTINGS...]
 
-For each of the settings it prints, as JSON, the validation accuracy and the seconds of each stage.
+It fails if the model misses the goal. To look for quicker settings, give several as JSON.
 """
 
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch.nn import functional
 
 from benchmarks.peers.library import Network
 from benchmarks.peers.tables import Dataset
-from benchmarks.workload import CLASSES, FEATURES
+from benchmarks.workload import ACCURACY_GOAL, CLASSES, FASTEST, FEATURES
 
 
 def train(data: Dataset, settings: dict) -> Network:
@@ -34,13 +35,15 @@ def train(data: Dataset, settings: dict) -> Network:
 
 if __name__ == "__main__":
     started = time.perf_counter()
-    data = Dataset(Path(sys.argv[1]))
+    fastest = FASTEST[os.environ["PEER"]]
+    data = Dataset(Path(sys.argv[1]), fastest.get("ids", "int64"))
     loading = time.perf_counter() - started
-    for settings in map(json.loads, sys.argv[2:]):
+    for settings in [*map(json.loads, sys.argv[2:])] or [fastest]:
         started = time.perf_counter()
         network = train(data, settings)
         trained = time.perf_counter()
         is_right = network.infer(data.x).argmax(1) == data.y
         stages = {"load": loading, "train": trained - started, "score": time.perf_counter() - trained}
         val, test = (is_right[rows].float().mean().item() for rows in data.splits[1:])
-        print(json.dumps({"val": val, "test": test, "stages": stages}), flush=True)
+        print(json.dumps({"val": val, "test": test, "seconds": stages}), file=sys.stderr)
+    sys.exit(val < ACCURACY_GOAL)

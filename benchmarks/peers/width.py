@@ -3,9 +3,8 @@
 Nothing is checked, checkpointed or made durable.
 """
 
-import os
-import time
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -15,12 +14,13 @@ import pyarrow.parquet as pq
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim import Optimizer
 
 from benchmarks.peers import tables
 from benchmarks.peers.library import Network, Sample, mlp
 from benchmarks.peers.tables import Dataset, Peer
 from benchmarks.width import works
-from benchmarks.width.timing import arguments, record, seconds_of
+from benchmarks.width.timing import arguments, record, seconds_of, step_seconds, warm_up
 from benchmarks.width.works import CLASSES, HIDDEN, LAYERS, Work
 
 
@@ -104,27 +104,25 @@ def _means(rows: Tensor, owners: Tensor) -> Tensor:
     return rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, owners, rows) / sizes[:, None]
 
 
-def steps(
-    data: Dataset, loss: Callable[[Tensor], Tensor], optimizer: torch.optim.Optimizer
-) -> Iterator[None]:
+def take_steps(data: Dataset, loss: Callable[[Tensor], Tensor], optimizer: Optimizer, count: int) -> None:
     items = data.splits[0][torch.randperm(len(data.splits[0]))]
-    for batch in cycle(items.split(works.BATCH_SIZE if data.owners is None else works.GRAPHS_PER_BATCH)):
+    size = works.BATCH_SIZE if data.owners is None else works.GRAPHS_PER_BATCH
+    for batch in islice(cycle(items[: count * size].split(size)), count):
         optimizer.zero_grad()
         loss(batch).backward()
-        yield optimizer.step()
+        optimizer.step()
 
 
-def step_seconds(data: Dataset, work: Work) -> float:
+def time_step(data: Dataset, work: Work) -> float:
     if work.model == "deepwalk":
         table, loss = data.library.deepwalk()
-        running = steps(data, loss, torch.optim.SparseAdam(table.parameters(), works.LEARNING_RATE))
+        optimizer = torch.optim.SparseAdam(table.parameters(), works.LEARNING_RATE)
     elif work.task == "embedding":
         raise NotImplementedError
     else:
-        model = Model(data, work)
-        running = steps(data, model, torch.optim.Adam(model.parameters(), works.LEARNING_RATE))
-    count = works.TIMED_STEPS if seconds_of(partial(next, running)) < 0.5 else 1
-    return seconds_of(lambda: list(islice(running, count))) / count
+        loss = Model(data, work)
+        optimizer = torch.optim.Adam(loss.parameters(), works.LEARNING_RATE)
+    return step_seconds(lambda count: seconds_of(partial(take_steps, data, loss, optimizer, count)))
 
 
 class Commands:
@@ -132,6 +130,9 @@ class Commands:
 
     def __init__(self, source: Path, folder: Path) -> None:
         self.source, self.folder, self.work = source, folder, works.on(source)["sage"]
+
+    def by_name(self) -> dict[str, Callable[[], object]]:
+        return {name: getattr(self, "import_" if name == "import" else name) for name in works.COMMANDS}
 
     def import_(self) -> Dataset:
         torch.save(data := Dataset(self.source), self.folder / "graph.pt")
@@ -143,11 +144,8 @@ class Commands:
     def train(self, data: Dataset | None = None) -> Tensor:
         data = data or self.info()
         model = Model(data, self.work)
-        list(
-            islice(
-                steps(data, model, torch.optim.Adam(model.parameters(), works.LEARNING_RATE)),
-                works.COMMAND_STEPS,
-            )
+        take_steps(
+            data, model, torch.optim.Adam(model.parameters(), works.LEARNING_RATE), works.COMMAND_STEPS
         )
         out = model.infer()
         print([(out[rows].argmax(1) == data.y[rows]).float().mean() for rows in data.splits[1:]])
@@ -189,10 +187,12 @@ class Commands:
 
 if __name__ == "__main__":
     source, folder, rows = arguments()
-    record("start-up", lambda: time.time() - float(os.environ["STARTED"]))
-    commands, suited = Commands(source, folder), works.on(source)
-    for row in (row for row in rows if row in works.COMMANDS):
-        record(row, partial(seconds_of, commands.import_ if row == "import" else getattr(commands, row)))
+    if not rows:  # the caller is timing start-up
+        sys.exit()
+    warm_up(lambda *folders: Commands(*folders).by_name())
+    commands, suited = Commands(source, folder).by_name(), works.on(source)
+    for row in (row for row in rows if row in commands):
+        record(row, partial(seconds_of, commands[row]))
     dataset = Dataset(source)
     for row in (row for row in rows if row in suited):
-        record(row, partial(step_seconds, dataset, suited[row]))
+        record(row, partial(time_step, dataset, suited[row]))

@@ -47,20 +47,16 @@ class Survey:
             found["GB"] = {row: measured.private_gb for row, measured in whole.items()}
         for peer in (peer for peer in PEERS if peer.name in sides):
             env = peer.variables(self.work) | ALLOCATORS["tuned"]
-            found[peer.name] = self._side(
-                [peer.python(self.work), "-m", "benchmarks.peers.width"], tables, rows, env
-            )
+            command = [peer.python(self.work), "-m", "benchmarks.peers.width"]
+            found[peer.name] = self._side(command, tables, rows, env)
+            found[peer.name]["start-up"] = run([*command, tables, tables], env)[0].seconds
         return found
 
     def _side(self, command: list[Any], tables: Path, rows: list[str], env: dict[str, str]) -> Seconds:
         with self._fresh_folder() as folder:
             (folder / ANSWERS).touch()
             try:
-                run(
-                    [*command, tables, folder, *rows],
-                    env | {"STARTED": str(time.time())},
-                    _SECONDS_FOR_A_SIDE,
-                )
+                run([*command, tables, folder, *rows], env, _SECONDS_FOR_A_SIDE)
             except Failed as error:
                 print(f"{command[0]} on {tables.name}: {error}", file=sys.stderr)
             return dict(map(json.loads, (folder / ANSWERS).read_text().splitlines()))
@@ -119,8 +115,6 @@ def main() -> None:
     for peer in (peer for peer in PEERS if peer.name in args.sides):
         peer.prepare(work)
     (saved := work / "results" / f"{time.strftime('%Y%m%d-%H%M%S')}-width.json").parent.mkdir(exist_ok=True)
-    for shape in args.shapes:  # compiles the kernels
-        Survey(work, works.COMMANDS).measure(tables_of(work, shape, 1), ["python"])
     for tables in (tables_of(work, shape, size) for size in args.sizes for shape in args.shapes):
         print(time.strftime("%H:%M:%S"), tables.name, file=sys.stderr, flush=True)
         results[tables.name] = survey.measure(tables, args.sides)

@@ -1,16 +1,19 @@
 """graphmill's side through Python, in one process: each command's twin, and the step of each work."""
 
+import shutil
 from collections.abc import Callable
 from functools import cached_property, partial
+from pathlib import Path
 
 import graphmill as gm
 from benchmarks.width import jobs, works
-from benchmarks.width.timing import arguments, record, seconds_of
+from benchmarks.width.timing import arguments, record, seconds_of, step_seconds, warm_up
+from graphmill.common.files import cache_folder
 
 
 class Twins:
-    def __init__(self) -> None:
-        self.tables, self.folder, _ = arguments()
+    def __init__(self, tables: Path, folder: Path) -> None:
+        self.tables, self.folder = tables, folder
         self.works = works.on(self.tables)
         self.path, self.workspace = self.folder / "graph", self.folder / "workspace"
 
@@ -41,9 +44,10 @@ class Twins:
         return gm.train(job, workspace=self.workspace)
 
     def step(self, work: works.Work) -> float:
-        self.train(work, 1, "step")  # the peers have a step to warm up, too
-        epochs = self.train(work, works.TIMED_STEPS, "step").epochs
-        return sum(epoch["train_seconds"] for epoch in epochs) / works.TIMED_STEPS
+        def take_steps(count: int) -> float:
+            return sum(epoch["train_seconds"] for epoch in self.train(work, count, "step").epochs)
+
+        return step_seconds(take_steps)
 
     def write(self, kind: str) -> None:
         gm.load_model("width", workspace=self.workspace).write(kind, self.folder / f"{kind}.parquet")
@@ -62,8 +66,9 @@ class Twins:
 
 
 if __name__ == "__main__":
-    twins = Twins()
-    _ = gm.train, gm.Scheduler, gm.append  # imports are not timed, on either side
+    warm_up(lambda *folders: Twins(*folders).commands())
+    shutil.rmtree(cache_folder() / "graphs")  # a working copy is part of an import's cost
+    twins = Twins(*arguments()[:2])
     for name in arguments()[2]:
         if name in twins.works:
             record(name, partial(twins.step, twins.works[name]))

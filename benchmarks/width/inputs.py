@@ -108,9 +108,8 @@ def tables_of(work: Path, shape: str, size: int) -> Path:
         if "graphs" not in tables:
             edges = tables["edges"]
             tables["rated"] = pa.table({"src": edges["src"], "dst": edges["dst"], **_labels(rng, len(edges))})
-            tables["more"] = pa.table({"src": edges["src"][1:], "dst": edges["src"][:-1]})[
-                : len(edges) // 100
-            ]
+            more = edges["src"][: len(edges) // 100]
+            tables["more"] = pa.table({"src": more, "dst": edges["dst"][-len(more) :]})
         for name, table in tables.items():
             if shape == "text_ids":
                 pyarrow.csv.write_csv(table, draft / f"{name}.csv")

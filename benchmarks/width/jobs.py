@@ -31,7 +31,7 @@ def job(work: Work, nodes: int, steps: int) -> dict[str, Any]:
 def _sampler(work: Work, nodes: int) -> dict[str, Any]:
     if work.task.startswith("graph"):
         return {"batch_size": works.GRAPHS_PER_BATCH}
-    if work.model in ("deepwalk", "fixed_point", "graphnet"):  # these sample no neighbours
+    if work.model == "deepwalk":
         return {"batch_size": works.BATCH_SIZE}
     settings = {
         "neighbor": {"fanout": works.FANOUT},

@@ -2,9 +2,11 @@
 
 import json
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 ANSWERS = "seconds.jsonl"
@@ -15,10 +17,28 @@ def arguments() -> tuple[Path, Path, list[str]]:
     return Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]
 
 
+def warm_up(commands: Callable[[Path, Path], dict[str, Callable[[], object]]]) -> None:
+    """Run the commands for the smaller tables of this shape, so that none pays for a first use."""
+    tables = arguments()[0]
+    with tempfile.TemporaryDirectory(dir=arguments()[1]) as folder:
+        for command in commands(
+            tables.with_name(f"{tables.name.rpartition('-')[0]}-1"), Path(folder)
+        ).values():
+            with suppress(NotImplementedError):
+                command()
+
+
 def seconds_of(call: Callable[[], object]) -> float:
     started = time.perf_counter()
     call()
     return time.perf_counter() - started
+
+
+def step_seconds(take_steps: Callable[[int], float]) -> float:
+    """Return the mean of some steps, after one to warm up. `take_steps` times the start of a new epoch."""
+    first = take_steps(1)
+    count = 32 if first < 0.05 else 8 if first < 0.3 else 1
+    return take_steps(count) / count
 
 
 def record(row: str, measure: Callable[[], float]) -> None:

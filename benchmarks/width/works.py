@@ -7,7 +7,6 @@ CLASSES, LAYERS, HIDDEN, HEADS, DROPOUT, LEARNING_RATE = 8, 2, 64, 4, 0.5, 0.01
 BATCH_SIZE, GRAPHS_PER_BATCH, FANOUT = 512, 64, [10, 10]
 SUBGRAPH_NODES, SUBGRAPH_FANOUT, WALK_LENGTH, COMMUNITY_SIZE = 2048, 5, 3, 128
 DEEPWALK_LENGTH, DEEPWALK_WINDOW = 20, 5
-TIMED_STEPS = 8
 COMMANDS = ["import", "info", "train", "predict", "embed", "tick", "append"]
 COMMAND_STEPS = 20  # of the model that the commands train
 
@@ -21,7 +20,8 @@ class Work(NamedTuple):
 _SAMPLERS = (
     "labor neighborhood random_walk hybrid bfs saint_node saint_edge saint_walk saint_frontier cluster full"
 )
-_MODELS = "gat gatv2 gcn gin pna ggnn mpnn graphnet fixed_point mlp"
+_MODELS = "gat gatv2 gcn gin pna ggnn mpnn mlp"
+_WHOLE_GRAPH_MODELS = "graphnet", "fixed_point"
 _TASKS = "node_regression edge_classification edge_regression link_prediction embedding"
 
 # Each differs from the first in one thing, and is named for it.
@@ -33,7 +33,10 @@ _ON_ONE_GRAPH = {
     "deepwalk": Work(task="embedding", model="deepwalk"),
 }
 _ON_COLLECTIONS = {
-    **{name: Work("graph_classification", model=name) for name in ["sage", *_MODELS.split()]},
+    **{
+        name: Work("graph_classification", model=name)
+        for name in ["sage", *_MODELS.split(), *_WHOLE_GRAPH_MODELS]
+    },
     "graph_regression": Work("graph_regression"),
 }
 
