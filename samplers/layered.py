@@ -180,7 +180,8 @@ class Full(Sampler):
         return last
 
     def schedule(self, *arguments: Any, **options: Any) -> Iterator[Step]:
-        return super().schedule(*arguments, **options | {"shuffle": False})
+        options["shuffle"] = False
+        return super().schedule(*arguments, **options)
 
 
 def expand(seeds: np.ndarray, bound: int, hops: Sequence[Hop]) -> Batch:

@@ -43,5 +43,6 @@ def _sampler(work: Work, nodes: int) -> dict[str, Any]:
             "clusters_per_batch": works.SUBGRAPH_NODES // works.COMMUNITY_SIZE,
         },
     }
-    size = {"size": works.SUBGRAPH_NODES} if work.sampler.startswith("saint") else {}
+    # Estimating the normalisers is not timed, and the peers have none.
+    size = {"size": works.SUBGRAPH_NODES, "coverage": 0.1} if work.sampler.startswith("saint") else {}
     return {"type": work.sampler, "batch_size": works.BATCH_SIZE, **size, **settings.get(work.sampler, {})}
