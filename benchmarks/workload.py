@@ -22,7 +22,7 @@ CLUSTERS_PER_BATCH = SUBGRAPH_NODES // COMMUNITY_SIZE
 
 # Accuracy cannot pass 1, so this is within a point of any peer's best.
 ACCURACY_GOAL = 0.99
-# The quickest settings found that reach it, for each side.
+# The quickest of about ten shapes of batch and model that were tried. They suit every side.
 _SMALL = {
     "sampler": "neighbor",
     "fanout": [15, 10],

@@ -172,16 +172,22 @@ class Full(Sampler):
         return self.model_copy(update={"layers": layers, "batch_size": max(1, len(seeds))})
 
     def sample(self, graph: Graph, seeds: np.ndarray, key: int) -> Batch:
-        """Every step is the same, so its blocks, and all that models derive from them, are made once."""
+        """The same seeds give the same object, with all that models derived from it. Do not edit it."""
         layers, last = self.layers or DEFAULT_LAYERS, _last_full_batch.get(graph)
         if last is None or len(last.blocks) != layers or not np.array_equal(last.seeds, seeds):
             hops = [partial(neighbour_block, graph)] * layers
             last = _last_full_batch[graph] = expand(node_numbers(graph, seeds), graph.num_nodes, hops)
         return last
 
-    def schedule(self, *arguments: Any, **options: Any) -> Iterator[Step]:
-        options["shuffle"] = False
-        return super().schedule(*arguments, **options)
+    def schedule(self, graph: Graph, seeds: np.ndarray, key: int, **options: Any) -> Iterator[Step]:
+        if len(seeds) <= self.batch_size:  # their order then changes nothing
+            options["shuffle"] = False
+        return super().schedule(graph, seeds, key, **options)
+
+    @staticmethod
+    def forget_batches() -> None:
+        """Free them now, since a graph lasts until Python next looks for cycles."""
+        _last_full_batch.clear()
 
 
 def expand(seeds: np.ndarray, bound: int, hops: Sequence[Hop]) -> Batch:

@@ -77,16 +77,19 @@ class EdgeAppend:
     def _rows_of_ends(self, given: pa.Table, unknown_nodes: str | None) -> list[np.ndarray]:
         """By default, edges may add nodes only to a type that has nothing but ids."""
         ends = [(self._src, given[self._table.src]), (self._dst, given[self._table.dst])]
-        rows = [
-            nodes.rows(ids, may_add=unknown_nodes == "add" if unknown_nodes else nodes.is_bare)
-            for nodes, ids in ends
-        ]
+        may_add = [unknown_nodes == "add" if unknown_nodes else nodes.is_bare for nodes, _ in ends]
+        rows = [nodes.rows(ids, may_add=adds) for (nodes, ids), adds in zip(ends, may_add, strict=True)]
         if (is_unknown := (rows[0] | rows[1]) < 0).any() and unknown_nodes != "drop":
             some = [ids.filter(own < 0)[:4].to_pylist() for (_, ids), own in zip(ends, rows, strict=True)]
+            fault, mend = (
+                "is not in the graph",
+                "Append those nodes too, or set --unknown-nodes to add or drop",
+            )
+            if all(adds for adds, unknown in zip(may_add, some, strict=True) if unknown):
+                fault, mend = "does not fit the type of the graph's ids", "Import the graph with text ids"
             raise InputError(
-                f"{is_unknown.sum():,} of {len(given):,} appended edges have an end that is not in the "
-                f"graph, such as {examples(dict.fromkeys(some[0] + some[1]))}. Append those nodes too, or "
-                "set --unknown-nodes to add or drop."
+                f"{is_unknown.sum():,} of {len(given):,} appended edges have an end that {fault}, "
+                f"such as {examples(dict.fromkeys(some[0] + some[1]))}. {mend}."
             )
         return rows
 

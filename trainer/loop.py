@@ -15,7 +15,7 @@ from graphmill.common.dgl_import import require_cuda
 from graphmill.common.errors import GraphmillError, Outage
 from graphmill.common.files import Place
 from graphmill.common.keys import derive
-from graphmill.samplers import Batch
+from graphmill.samplers import Batch, Full
 from graphmill.trainer import ops
 from graphmill.trainer.checkpoint import Epoch, Position, State
 from graphmill.trainer.evaluation import Evaluation
@@ -50,6 +50,7 @@ def fit(problem: Problem, team: Team, checkpoint: Place) -> Outcome:
         try:
             return _Training(problem, team, site, checkpoint).run()
         finally:
+            Full.forget_batches()
             release_buffers()
 
 

@@ -35,8 +35,14 @@ def _root(
     """Train graph neural networks from node and edge tables."""
 
 
+def _skip_last_collection() -> None:
+    """Python would take half a second to free what the system is about to."""
+    if "triton" not in sys.modules:  # which would report its objects as leaks
+        gc.freeze()
+
+
 def main() -> None:
-    atexit.register(gc.freeze)  # or Python would take half a second to free what the system is about to
+    atexit.register(_skip_last_collection)
     if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own reserves 1 GiB at a time
     try:

@@ -1,7 +1,7 @@
 """Time graphmill, DGL and PyG on graphs of many shapes, and print Markdown tables of the ratios.
 
 A cell is the fastest peer's time, with a tuned allocator, over ours.
-Where no peer has the work, it is our time.
+Where no peer has the work, it is our time. † marks a cell for which a peer failed or ran out of time.
 """
 
 import argparse
@@ -55,11 +55,13 @@ class Survey:
     def _side(self, command: list[Any], tables: Path, rows: list[str], env: dict[str, str]) -> Seconds:
         with self._fresh_folder() as folder:
             (folder / ANSWERS).touch()
+            found: Seconds = {}
             try:
                 run([*command, tables, folder, *rows], env, _SECONDS_FOR_A_SIDE)
             except Failed as error:
                 print(f"{command[0]} on {tables.name}: {error}", file=sys.stderr)
-            return dict(map(json.loads, (folder / ANSWERS).read_text().splitlines()))
+                found = dict.fromkeys(rows)  # those that it never reached count as failures
+            return found | dict(map(json.loads, (folder / ANSWERS).read_text().splitlines()))
 
     @contextmanager
     def _fresh_folder(self) -> Iterator[Path]:
@@ -82,10 +84,11 @@ def cell(found: dict[str, Seconds], side: str, row: str) -> str:
     ]
     if side == "GB":
         return f"{ours:.1f}"
+    mark = "†" * any(found.get(peer.name, {}).get(row, 0) is None for peer in PEERS)
     if not theirs:
-        return f"{ours:.1f} s" if ours >= 1 else f"{ours * 1e3:.0f} ms"
+        return f"{ours:.1f} s{mark}" if ours >= 1 else f"{ours * 1e3:.0f} ms{mark}"
     ratio = min(theirs) / ours
-    return f"{ratio:.1f}×" if ratio >= 1 else f"**{ratio:.2f}×**"
+    return f"{ratio:.1f}×{mark}" if ratio >= 1 else f"**{ratio:.2f}×**{mark}"
 
 
 def markdown(results: dict[str, dict[str, Seconds]]) -> Iterator[str]:

@@ -62,7 +62,7 @@ class Twins:
     def append(self) -> None:
         if not (more := works.table(self.tables, "more")):
             raise NotImplementedError
-        gm.append(self.path, edges=more)
+        gm.append(self.path, edges=more).build_working_copy()  # as the peers rebuild theirs
 
 
 if __name__ == "__main__":

@@ -53,7 +53,8 @@ def test_a_graph_with_types_times_and_an_append(version):
     assert content(graph) == expected
     assert (graph.num_nodes, graph.num_edges) == (7, len(expected["knows"] + expected["buys"]))
     assert graph.nodes_of("item").matrix("features").tolist() == [vector for _, vector in ITEMS]
-    assert graph.structure[2:] == ["undirected knows, user to user", "directed buys with times, user to item"]
+    relations = [(r.name, r.directed, bool(r.time), r.src_type, r.dst_type) for r in graph.manifest.relations]
+    assert relations == [("knows", False, False, "user", "user"), ("buys", True, True, "user", "item")]
     buys = graph.relations[1]
     assert buys.times.astype("datetime64[us]").tolist() == [row[3] for row in expected["buys"]]
     assert (buys.relation.src, buys.relation.dst, buys.relation.weight) == ("who", "what", "amount")

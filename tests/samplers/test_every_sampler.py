@@ -95,8 +95,9 @@ def test_a_key_gives_one_batch_for_any_thread_count(kind):
     for threads, key in [(1, 5), (8, 5), (8, 6)]:
         with limit_threads(threads):
             sources.append(next(sampler.epoch(graph, seeds, key)).blocks[0].sources)
+        Full.forget_batches()
     assert torch.equal(sources[0], sources[1])
-    assert not torch.equal(sources[0], sources[2])
+    assert torch.equal(sources[0], sources[2]) == (kind is Full)
 
 
 @every_sampler
