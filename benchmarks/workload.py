@@ -22,7 +22,7 @@ CLUSTERS_PER_BATCH = SUBGRAPH_NODES // COMMUNITY_SIZE
 
 # Accuracy cannot pass 1, so this is within a point of any peer's best.
 ACCURACY_GOAL = 0.99
-# The quickest of about ten shapes of batch and model that were tried. They suit every side.
+# The quickest of about ten shapes of batch and model that were tried, on graphmill and DGL.
 _SMALL = {
     "sampler": "neighbor",
     "fanout": [15, 10],
@@ -33,7 +33,7 @@ _SMALL = {
 }
 FASTEST = {
     "graphmill": _SMALL,
-    "dgl": _SMALL | {"bfloat16": True, "ids": "int32"},
+    "dgl": _SMALL | {"bfloat16": True, "scores_in_bfloat16": True, "ids": "int32"},
     "pyg": _SMALL | {"bfloat16": True},
 }
 
