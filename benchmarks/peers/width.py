@@ -4,7 +4,7 @@ Nothing is checked, checkpointed or made durable.
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -104,13 +104,14 @@ def _means(rows: Tensor, owners: Tensor) -> Tensor:
     return rows.new_zeros(len(sizes), rows.shape[1]).index_add(0, owners, rows) / sizes[:, None]
 
 
-def take_steps(data: Dataset, loss: Callable[[Tensor], Tensor], optimizer: Optimizer, count: int) -> None:
+def steps(data: Dataset, loss: Callable[[Tensor], Tensor], optimizer: Optimizer) -> Iterator[None]:
     items = data.splits[0][torch.randperm(len(data.splits[0]))]
     size = works.BATCH_SIZE if data.owners is None else works.GRAPHS_PER_BATCH
-    for batch in islice(cycle(items[: count * size].split(size)), count):
+    for first in cycle(range(0, len(items), size)):
         optimizer.zero_grad()
-        loss(batch).backward()
+        loss(items[first : first + size]).backward()
         optimizer.step()
+        yield
 
 
 def time_step(data: Dataset, work: Work) -> float:
@@ -122,7 +123,7 @@ def time_step(data: Dataset, work: Work) -> float:
     else:
         loss = Model(data, work)
         optimizer = torch.optim.Adam(loss.parameters(), works.LEARNING_RATE)
-    return step_seconds(lambda count: seconds_of(partial(take_steps, data, loss, optimizer, count)))
+    return step_seconds(lambda stepped: [stepped() for _ in steps(data, loss, optimizer)])
 
 
 class Commands:
@@ -144,9 +145,8 @@ class Commands:
     def train(self, data: Dataset | None = None) -> Tensor:
         data = data or self.info()
         model = Model(data, self.work)
-        take_steps(
-            data, model, torch.optim.Adam(model.parameters(), works.LEARNING_RATE), works.COMMAND_STEPS
-        )
+        optimizer = torch.optim.Adam(model.parameters(), works.LEARNING_RATE)
+        list(islice(steps(data, model, optimizer), works.COMMAND_STEPS))
         out = model.infer()
         print([(out[rows].argmax(1) == data.y[rows]).float().mean() for rows in data.splits[1:]])
         torch.save(model.state_dict(), self.folder / "model.pt")

@@ -9,6 +9,11 @@ import graphmill as gm
 from benchmarks.width import jobs, works
 from benchmarks.width.timing import arguments, record, seconds_of, step_seconds, warm_up
 from graphmill.common.files import cache_folder
+from graphmill.trainer.loop import fit
+from graphmill.trainer.problem import Problem
+from graphmill.trainer.team import Team
+
+_ENDLESS = 10**6  # steps
 
 
 class Twins:
@@ -21,7 +26,7 @@ class Twins:
         return {
             "import": lambda: self.graph,
             "info": lambda: gm.open_graph(self.path).info(),
-            "train": lambda: self.train(self.works["sage"], works.COMMAND_STEPS),
+            "train": self.train,
             "predict": lambda: self.write("predict"),
             "embed": lambda: self.write("embed"),
             "tick": self.tick,
@@ -36,18 +41,22 @@ class Twins:
     def rated_graph(self) -> "gm.Graph":
         return gm.import_graph(jobs.data(self.tables, "rated"), self.folder / "rated")
 
-    def train(self, work: works.Work, steps: int, name: str = "width") -> "gm.Result":
-        graph = self.rated_graph if work.task.startswith("edge") else self.graph
-        job = jobs.job(work, graph.num_nodes, steps) | {"name": name, "graph": str(graph)}
-        if name == "step" and work.task != "embedding":
-            job["task"]["split"] = [0.9, 0, 0]  # scoring is not timed here
-        return gm.train(job, workspace=self.workspace)
+    def train(self) -> None:
+        job = jobs.job(self.works["sage"], self.graph.num_nodes, works.COMMAND_STEPS)
+        gm.train(job | {"graph": str(self.graph)}, workspace=self.workspace)
 
     def step(self, work: works.Work) -> float:
-        def take_steps(count: int) -> float:
-            return sum(epoch["train_seconds"] for epoch in self.train(work, count, "step").epochs)
+        graph = self.rated_graph if work.task.startswith("edge") else self.graph
+        job = jobs.job(work, graph.num_nodes, _ENDLESS) | {"graph": str(graph)}
+        if work.task != "embedding":
+            job["task"]["split"] = [0.9, 0, 0]  # scoring is not timed here
+        problem = Problem.prepare(graph, gm.Job(**job))
 
-        return step_seconds(take_steps)
+        def train(stepped: Callable[[], None]) -> None:
+            team = Team(listener=lambda event: stepped() if event["kind"] == "step" else None)
+            fit(problem, team, self.folder / f"{'-'.join(work)}.safetensors")
+
+        return step_seconds(train)
 
     def write(self, kind: str) -> None:
         gm.load_model("width", workspace=self.workspace).write(kind, self.folder / f"{kind}.parquet")

@@ -1,15 +1,18 @@
 """How one side's process is told what to measure, and how it answers. Imported in all environments."""
 
 import json
+import statistics
 import sys
 import tempfile
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 ANSWERS = "seconds.jsonl"
+_WARMING_STEPS, _FEWEST_STEPS, _SECONDS_OF_STEPS = 1, 5, 0.4
 
 
 def arguments() -> tuple[Path, Path, list[str]]:
@@ -34,11 +37,22 @@ def seconds_of(call: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def step_seconds(take_steps: Callable[[int], float]) -> float:
-    """Return the mean of some steps, after one to warm up. `take_steps` times the start of a new epoch."""
-    first = take_steps(1)
-    count = 32 if first < 0.05 else 8 if first < 0.3 else 1
-    return take_steps(count) / count
+def step_seconds(train: Callable[[Callable[[], None]], object]) -> float:
+    """Return the median of some steady steps. `train` goes on for ever, and calls back after each step."""
+    ends: list[float] = []
+
+    def stepped() -> None:
+        ends.append(time.perf_counter())
+        if len(ends) > _WARMING_STEPS + _FEWEST_STEPS and ends[-1] - ends[_WARMING_STEPS] > _SECONDS_OF_STEPS:
+            raise _Enough
+
+    with suppress(_Enough):
+        train(stepped)
+    return statistics.median(end - start for start, end in pairwise(ends[_WARMING_STEPS:]))
+
+
+class _Enough(Exception):
+    pass
 
 
 def record(row: str, measure: Callable[[], float]) -> None:
