@@ -3,9 +3,9 @@
 Names load on first use, so that importing graphmill does not import torch.
 """
 
-import gc
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from graphmill.common.imports import load as _load
 
 if TYPE_CHECKING:
     from graphmill import samplers
@@ -70,24 +70,13 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
-        return import_module("importlib.metadata").version("graphmill")
+        return _load("importlib.metadata").version("graphmill")
     if name in _PACKAGES:
-        return _load(_PACKAGES[name])
+        return _load(f"graphmill.{_PACKAGES[name]}")
     for module, names in _HOMES.items():
         if name in names:
-            return getattr(_load(module), name)
+            return getattr(_load(f"graphmill.{module}"), name)
     raise AttributeError(f"module 'graphmill' has no attribute {name!r}")
-
-
-def _load(module: str) -> Any:
-    """torch and Numba make many lasting objects, and searching those for garbage would slow the start."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return import_module(f"graphmill.{module}")
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def __dir__() -> list[str]:

@@ -47,7 +47,7 @@ class _NamesFaults(ModelMetaclass):
 class Section(BaseModel, metaclass=_NamesFaults):
     """A setting left as None is chosen later, from the data."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod

@@ -240,7 +240,8 @@ def transpose(offsets: np.ndarray, sources: np.ndarray, num_src: int) -> tuple[n
     cursors = np.zeros(num_src + 2, np.int64)
     for source in sources:
         cursors[source + 2] += 1
-    cursors = np.cumsum(cursors)
+    for i in range(1, len(cursors)):  # to load a kernel that calls np.cumsum, Numba imports SciPy
+        cursors[i] += cursors[i - 1]
     destinations, edges = np.empty(len(sources), np.int32), np.empty(len(sources), np.int64)
     for row in range(len(offsets) - 1):
         for edge in range(offsets[row], offsets[row + 1]):

@@ -1,7 +1,5 @@
 """The command line. Commands import what they need, so that --help answers at once."""
 
-import atexit
-import gc
 import os
 import resource
 import sys
@@ -13,6 +11,7 @@ from typer import Option
 import graphmill as gm
 from graphmill.cli import clusters, graphs, models, runs, schedules, scoring, starting
 from graphmill.common.errors import GraphmillError
+from graphmill.common.imports import claim_process
 from graphmill.common.signals import exit_on_signals
 
 app = typer.Typer(
@@ -35,14 +34,8 @@ def _root(
     """Train graph neural networks from node and edge tables."""
 
 
-def _skip_last_collection() -> None:
-    """Python would take half a second to free what the system is about to."""
-    if "triton" not in sys.modules:  # which would report its objects as leaks
-        gc.freeze()
-
-
 def main() -> None:
-    atexit.register(_skip_last_collection)
+    claim_process()
     if resource.getrlimit(resource.RLIMIT_DATA)[0] != resource.RLIM_INFINITY:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own reserves 1 GiB at a time
     try:

@@ -1,8 +1,11 @@
 """Write docs/settings.md from the job's schema. A test holds the page to this."""
 
+import ast
+import inspect
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -40,22 +43,34 @@ def sections() -> Iterator[tuple[str, list[type[Section]]]]:
             ]
 
 
-def cells(field: FieldInfo) -> tuple[str, str]:
+def docstrings(kind: type[Section]) -> dict[str, str]:
+    """Return the text under each setting. pydantic could read it, but would do so at every start."""
+    found = {}
+    for base in (base for base in reversed(kind.__mro__) if issubclass(base, Section)):
+        for pair in pairwise([*ast.parse(inspect.getsource(base)).body[0].body, None]):
+            match pair:
+                case ast.AnnAssign(ast.Name(key)), after:
+                    found[key] = after.value.value if isinstance(after, ast.Expr) else ""
+    return found
+
+
+def cells(field: FieldInfo, docstring: str) -> tuple[str, str]:
     default = "" if field.default is None else f"`{json.dumps(field.default, default=str).strip(chr(34))}`"
     options = [
         part for part in (field.annotation, *get_args(field.annotation)) if get_origin(part) is Literal
     ]
     choices = f"One of `{'`, `'.join(map(str, get_args(options[0])))}`." if options else ""
-    meaning = " ".join(f"{field.description or ''} {choices}".split())
+    meaning = " ".join(f"{field.description or docstring} {choices}".split())
     return "required" if field.is_required() else default, meaning
 
 
 def table(members: list[type[Section]], leave_out: set[str]) -> str:
     owners = defaultdict(list)
     for kind in members:
+        name, texts = getattr(kind.model_fields.get("type"), "default", ""), docstrings(kind)
         for key, field in kind.model_fields.items():
             if key not in leave_out:
-                owners[key, *cells(field)].append(getattr(kind.model_fields.get("type"), "default", ""))
+                owners[key, *cells(field, texts[key])].append(name)
     rows = [["Key", "Default", "Meaning", "For"], ["---"] * 4]
     for (key, *rest), types in sorted(owners.items(), key=lambda item: len(item[1]) < len(members)):
         rows.append(
