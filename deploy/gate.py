@@ -1,6 +1,5 @@
 """Comparing a run's model with the promoted one, and promoting it if it passes."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 
@@ -9,7 +8,7 @@ from graphmill.deploy.job import Job
 from graphmill.deploy.registry import Version
 from graphmill.deploy.release import Scores, Verdict
 from graphmill.deploy.workspace import Workspace
-from graphmill.trainer.bundle import Model
+from graphmill.trainer.bundle import Description, Model
 from graphmill.trainer.models import Own
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.retraining import rescore
@@ -22,7 +21,7 @@ Rescoring = Callable[[Team], Rescored]
 def load_version(home: Workspace, version: Version, job: Job) -> Model:
     """A class of the user's own is imported only if this job names the same."""
     folder = home.bundle(version)
-    theirs = json.loads((folder / "model.json").read_bytes())["architecture"]["type"]
+    theirs = Description.read(folder / "model.json").architecture.model_dump()["type"]
     return Model.load(folder, allow_code=isinstance(job.model, Own) and theirs == job.model.type)
 
 

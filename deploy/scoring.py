@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ByteSize, Field, TypeAdapter
 
-from graphmill.common.errors import InputError
 from graphmill.common.files import Place, locate
 from graphmill.common.section import as_input_error
 from graphmill.deploy.resources import Resources
@@ -14,7 +13,7 @@ from graphmill.deploy.session import Session
 from graphmill.deploy.workers import on_workers
 from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import Graph, open_graph
-from graphmill.trainer.bundle import Model
+from graphmill.trainer.bundle import Model, require_kind
 from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.inference.output import PartedOutput, write_parts
 from graphmill.trainer.progress import show_progress
@@ -53,8 +52,7 @@ def score(
     `memory` is for layers' outputs: bytes, or a size such as "3GiB".
     On a cluster or several workers, `out` is a folder of parts.
     """
-    if kind not in ("predict", "embed"):
-        raise InputError(f"The first argument of score must be 'predict' or 'embed', but is {kind!r}.")
+    require_kind(kind)
     with as_input_error("resources"):
         resources = Resources.model_validate(resources or {})
     with as_input_error("memory, a size such as 3GiB"):

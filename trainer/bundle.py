@@ -1,7 +1,6 @@
 """A trained model with all that it needs to score a graph: a folder of JSON and safetensors."""
 
 import copy
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +18,7 @@ from graphmill.common.buffers import release_buffers
 from graphmill.common.dgl_import import has_cuda
 from graphmill.common.document import Document
 from graphmill.common.errors import InputError
-from graphmill.common.files import Place, atomic, locate, write_text
+from graphmill.common.files import Place, atomic, locate
 from graphmill.storage.graph import Graph, open_graph
 from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.inference import DEFAULT_MEMORY
@@ -31,19 +30,20 @@ from graphmill.trainer.sites.placement import site_for
 from graphmill.trainer.tasks import Query
 from graphmill.trainer.team import GpuUse, Team
 
-FORMAT = 1
 _EVERYTHING = Query()
 
 
-class Description(Blueprint):
+class Description(Blueprint, Document):
     """The content of model.json."""
 
-    model_config = Document.model_config
-
-    format: int = FORMAT
     graph: str  # what it was trained on, and scores by default
     metrics: dict[str, dict[str, float]] = Field(default_factory=dict)
     checksum: str = ""  # XXH3-128 of weights.safetensors
+
+
+def require_kind(kind: str) -> None:
+    if kind not in ("predict", "embed"):
+        raise InputError(f"A model can `predict` or `embed`, but not {kind!r}.")
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,7 @@ class Model:
         team: Team | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """Yield what `predict` or `embed` gives, a chunk at a time. In a team, this worker's part of it."""
-        if kind not in ("predict", "embed"):
-            raise InputError(f"A model can `predict` or `embed`, but not {kind!r}.")
+        require_kind(kind)
         plan = self.description
         graph = graph if isinstance(graph, Graph) else open_graph(graph or plan.graph)
         graph = plan.graph_schema.adapt(graph)
@@ -150,26 +149,19 @@ class Model:
         with atomic(folder / "weights.safetensors") as draft:
             draft.write_bytes(weights)
         description = self.description.model_copy(update={"checksum": xxhash.xxh3_128_hexdigest(weights)})
-        # Last, since it marks a whole bundle.
-        write_text(folder / "model.json", description.model_dump_json(indent=1))
+        description.write(folder / "model.json")  # last, since it marks a whole bundle
 
     @classmethod
     def load(cls, folder: str | Place, allow_code: bool = False) -> Self:
         """Read a bundle. That of a user's own class needs `allow_code`, since it imports the class."""
         folder = locate(folder)
         try:
-            content = json.loads((folder / "model.json").read_bytes())
-            if content["format"] > FORMAT:
-                raise ValueError(
-                    f"it has format {content['format']}, and this graphmill reads up to {FORMAT}. "
-                    "Upgrade graphmill"
-                )
-            description = Description.model_validate(content)
+            description = Description.read(folder / "model.json")
             weights = (folder / "weights.safetensors").read_bytes()
-            if xxhash.xxh3_128_hexdigest(weights) != description.checksum:
-                raise ValueError("weights.safetensors is damaged")
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except OSError as error:
             raise InputError(f"The model at {folder} cannot be loaded: {error}.") from None
+        if xxhash.xxh3_128_hexdigest(weights) != description.checksum:
+            raise InputError(f"{folder / 'weights.safetensors'} is damaged. Restore it from a copy.")
         if isinstance(own := description.architecture, Own) and not allow_code:
             raise InputError(
                 f"The model at {folder} is the class {own.type}, and loading it runs that module's code"

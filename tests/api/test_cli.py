@@ -34,7 +34,7 @@ def test_from_tables_to_predictions(graphmill):
 
     document("predict", result["model"], "--nodes", "n3, n40", "--memory", "1MiB", "--out", "some.parquet")
     assert sorted(pq.read_table("some.parquet")["id"].to_pylist()) == ["n3", "n40"]
-    with pytest.raises(gm.InputError, match="must be 'predict' or 'embed'"):
+    with pytest.raises(gm.InputError, match="can `predict` or `embed`"):
         gm.score("perdict", result["model"], "other.parquet")
 
 

@@ -27,6 +27,7 @@ from graphmill.trainer.team import Team
 HERE = Path(__file__).absolute().parent
 N = np.arange(24)  # the tables come from arithmetic, since a library's random streams may change
 SPLIT = np.array(["train", "train", "train", "val", "train", "test"])[N % 6]
+BUNDLE_FORMAT = bundle.Description.model_fields["format"].default
 
 
 def every_kind_of_column():
@@ -120,8 +121,8 @@ def test_a_stored_checkpoint_trains_on_as_it_did(folder):
 
 
 def test_a_newer_bundle_asks_for_an_upgrade():
-    folder = shutil.copytree(HERE / f"bundle-{bundle.FORMAT}" / "nodes", Path("newer"))
-    (folder / "model.json").write_text(json.dumps({"format": bundle.FORMAT + 1}))
+    folder = shutil.copytree(HERE / f"bundle-{BUNDLE_FORMAT}" / "nodes", Path("newer"))
+    (folder / "model.json").write_text(json.dumps({"format": BUNDLE_FORMAT + 1}))
     with pytest.raises(gm.InputError, match=r"has format \d+, .* Upgrade graphmill"):
         gm.load_model(folder)
 
@@ -155,7 +156,7 @@ def store_checkpoint(home):
 
 
 if __name__ == "__main__":
-    stores = {f"bundle-{bundle.FORMAT}": store_bundles, f"checkpoint-{checkpoint.FORMAT}": store_checkpoint}
+    stores = {f"bundle-{BUNDLE_FORMAT}": store_bundles, f"checkpoint-{checkpoint.FORMAT}": store_checkpoint}
     for name, store in stores.items():
         if not (home := HERE / name).exists():
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
