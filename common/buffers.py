@@ -30,6 +30,12 @@ def recycled(count: int, dtype: DTypeLike) -> np.ndarray:
     return array
 
 
+def aligned(size: int) -> np.ndarray:
+    """Return fresh bytes that start on a cache line, so that a row of them spans as few as it can."""
+    block = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy, unlike torch, asks for huge pages
+    return block[-block.ctypes.data % _ALIGNMENT :][:size]
+
+
 def release_buffers() -> None:
     """Give the idle memory back to the system."""
     with _lock:
@@ -45,5 +51,4 @@ def _take(size: int) -> np.ndarray:
         for block in blocks:
             if size / 2 < len(block) < size:  # outgrown: dropping these keeps the pool bounded
                 del _free[id(block)]
-    block = np.empty(int(size * _HEADROOM) + _ALIGNMENT, np.uint8)
-    return block[-block.ctypes.data % _ALIGNMENT :]
+    return aligned(int(size * _HEADROOM))

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -82,16 +83,13 @@ class _Training:
         self.saved_at = time.monotonic()
 
     def run(self) -> Outcome:
-        position, val = self.state.position, self.problem.splits.val
-        validation = (
-            Evaluation(self.problem, val, self.team, self.site, may_sample=True) if len(val) else None
-        )
+        position = self.state.position
         while position.current.steps or (position.steps < self.total_steps and not self.out_of_patience()):
             self.train_epoch(position.current)
-            self.close_epoch(position.current, validation)
+            self.close_epoch(position.current)
         self.network.load_state_dict(self.state.best)
         weights = {name: value.cpu().numpy() for name, value in self.state.best.items()}
-        return Outcome(weights, position, *self.final_metrics())
+        return Outcome(weights, position, *self.final_metrics)
 
     def train_epoch(self, epoch: Epoch) -> None:
         key = derive(self.settings.seed, "epoch", epoch.epoch)
@@ -127,14 +125,14 @@ class _Training:
         targets = self.targets[batch.seeds if batch.items is None else batch.items]
         return (self.objective.loss(out, targets) * batch.loss_weight).sum()
 
-    def close_epoch(self, epoch: Epoch, validation: Evaluation | None) -> None:
+    def close_epoch(self, epoch: Epoch) -> None:
         """Validate, and keep these weights if they are the best so far."""
         objective, position = self.objective, self.state.position
         self.require_finite_weights()
         self.average_statistics()
         epoch.traffic = self.site.traffic()
-        if validation:
-            epoch.val = objective.metrics(validation.outcomes(self.network, self.targets))
+        if len(self.problem.splits.val):
+            epoch.val = self.validate()
             self.require_finite(epoch.val["loss"])
         best = position.finished[position.best_epoch - 1].val if position.finished else None
         if not best or objective.merit(epoch.val) > objective.merit(best):
@@ -147,6 +145,15 @@ class _Training:
         )
         self.save_if_due(min(self.settings.checkpoint_seconds, _SECONDS_BETWEEN_EPOCH_SAVES))
 
+    def validate(self) -> dict[str, float]:
+        if self.total_steps <= self.steps_per_epoch:  # the only epoch is the best, so one pass serves
+            return self.final_metrics[0]["val"]
+        return self.objective.metrics(self.validation.outcomes(self.network, self.targets))
+
+    @cached_property
+    def validation(self) -> Evaluation:
+        return Evaluation(self.problem, self.problem.splits.val, self.team, self.site, may_sample=True)
+
     def average_statistics(self) -> None:
         """Each worker's batch norms have seen other rows, but all must score with the same model."""
         for buffer in self.network.buffers() if self.team.share.size > 1 else ():
@@ -157,13 +164,14 @@ class _Training:
     def out_of_patience(self) -> bool:
         return len(self.state.position.finished) - self.state.position.best_epoch >= self.patience
 
+    @cached_property
     def final_metrics(self) -> tuple[dict[str, dict[str, float]], dict[str, Any]]:
         """Score validation and test rows exactly, in one pass, since their neighbourhoods overlap."""
         splits = {"val": self.problem.splits.val, "test": self.problem.splits.test}
         items = np.sort(np.concatenate(list(splits.values())))
         if not len(items):
             return {}, {}
-        self.team.note(f"Scoring the model of epoch {self.state.position.best_epoch}")
+        self.team.note(f"Scoring the model of epoch {self.state.position.best_epoch or 1}")
         release_buffers()
         outcomes = Evaluation(self.problem, items, self.team, self.site).outcomes(self.network, self.targets)
         by_split = {

@@ -68,7 +68,7 @@ def test_max_steps_ends_within_an_epoch_and_no_validation_rows_keeps_the_last_mo
 def test_sampled_validation_chooses_epochs_but_reported_scores_are_exact(monkeypatch):
     tables, settings = (
         communities(3000, degree=100),
-        {"task": {"split": [0.1, 0.01, 0]}, "train": {"epochs": 1}},
+        {"task": {"split": [0.1, 0.01, 0]}, "train": {"epochs": 2}},
     )
     exact = train(tables, **settings)
     monkeypatch.setattr(evaluation, "_CHEAP_EDGES", 0)
@@ -76,6 +76,8 @@ def test_sampled_validation_chooses_epochs_but_reported_scores_are_exact(monkeyp
     assert sampled.epochs[0]["val"]["loss"] != exact.epochs[0]["val"]["loss"]
     assert sampled.epochs[0]["val"]["loss"] == pytest.approx(exact.epochs[0]["val"]["loss"], rel=0.1)
     assert sampled.metrics == exact.metrics
+    once = train(tables, **settings | {"train": {"epochs": 1}})
+    assert once.epochs[0]["val"] == once.metrics["val"] == exact.epochs[0]["val"]
 
 
 @pytest.mark.parametrize("steps_before", [2, 5, 8])

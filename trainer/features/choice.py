@@ -95,6 +95,8 @@ def objection(name: str, values: pa.Array) -> str | None:
         return "empty"
     if is_list(values.type):
         return "constant" if values[1:].equals(values[:-1]) else None
+    if pa.types.is_floating(values.type) and _vary_by_fractions(values[:_FEW]):
+        return None  # as most columns do, and finding their distinct values is slow
     distinct = (as_text(values) if is_text(values.type) else values).unique()
     if is_text(values.type) and len(distinct) < _FEW and _are_split_names(distinct):
         return "split"
@@ -149,6 +151,11 @@ def _encoding_for_text(text: pa.Array) -> Kind:
         return Tags
     are_many = len(distinct) > min(tokens.MAX_FLAGS, len(text) / 2)
     return Words if are_many and share_matching(distinct, r"\s") > 0.3 else Category
+
+
+def _vary_by_fractions(values: pa.Array) -> bool:
+    amounts = values.drop_null().to_numpy()
+    return len(np.unique(amounts)) > 1 and bool((amounts != np.rint(amounts)).any())
 
 
 def _identifies_rows(kind: Kind, values: pa.Array, distinct: pa.Array) -> bool:

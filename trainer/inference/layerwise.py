@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from graphmill.common.buffers import aligned
 from graphmill.common.files import map_for_writing, scratch_folder
 from graphmill.common.memory import memory_limit
 from graphmill.samplers import Block
@@ -166,7 +167,7 @@ class Inference:
 def host_matrix(rows: int, width: int, private: bool) -> Tensor:
     """Return float32 room in private memory, or else in a mapped scratch file."""
     if private:
-        return torch.from_numpy(np.empty((rows, width), np.float32))  # NumPy asks for huge pages
+        return torch.from_numpy(aligned(4 * rows * width).view(np.float32).reshape(rows, width))
     with tempfile.TemporaryFile(dir=scratch_folder()) as file:
         memory = map_for_writing(file.fileno(), 4 * rows * width)
     return torch.frombuffer(memory, dtype=torch.float32).view(rows, width)

@@ -65,9 +65,15 @@ def _write(out: Place, tables: Iterator[pa.Table]) -> int:
     with atomic(out) as draft, ExitStack() as stack:
         writer, rows = None, 0
         for table in tables:
-            writer = writer or stack.enter_context(
-                pq.ParquetWriter(draft, table.schema, use_dictionary=["prediction"])
-            )
+            writer = writer or stack.enter_context(_writer(draft, table.schema))
             writer.write_table(table)
             rows += len(table)
     return rows
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    """Compressing scores and embeddings would take longer than computing them, and save little."""
+    plain = [name for name in schema.names if name != "embedding" and not name.startswith("score")]
+    return pq.ParquetWriter(
+        path, schema, use_dictionary=["prediction"], compression=dict.fromkeys(plain, "snappy")
+    )

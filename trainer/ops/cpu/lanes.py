@@ -80,7 +80,8 @@ def _sum_run(
 ) -> None:
     """Take up to four times `LANES` columns, which is half of the registers."""
     width, last = min(x.shape[1] - column, 4 * LANES), len(sources) - 1
-    lines = (width + 15) // 16 + (x.shape[1] % 16 > 0)  # of the cache; such rows start within one
+    starts_within_line = (np.int64(x.ctypes.data) | 4 * x.shape[1]) % 64 > 0  # of the cache
+    lines = (width + 15) // 16 + starts_within_line
     a = b = c = d = _zeros()
     for edge in range(*edges):
         soon = np.int64(sources[np.uint64(min(edge + _EDGES_AHEAD, last))]) * x.shape[1] + column
