@@ -2,15 +2,12 @@
 
 import time
 
-import torch
-
-from benchmarks.peers.dgl_model import build, load_graph
-from benchmarks.peers.harness import load
-from benchmarks.workload import LAYERS
+from benchmarks.peers.dgl_library import DglLayers
+from benchmarks.peers.dgl_loading import load_graph
+from benchmarks.peers.harness import load, network
 
 if __name__ == "__main__":
-    graph, features, model = load_graph(), load("features"), build("sage").eval()
+    graph, features, model = load_graph(), load("features"), network(DglLayers(), "sage")
     start = time.perf_counter()
-    with torch.no_grad():
-        model([graph] * LAYERS, features).argmax(dim=1)
+    model.infer(graph, features).argmax(dim=1)
     print(time.perf_counter() - start)

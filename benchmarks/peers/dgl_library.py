@@ -9,26 +9,19 @@ from dgl import dataloading
 from dgl import nn as layers
 from torch import Tensor, nn
 
-from benchmarks.peers.library import Library, Sample, mlp
+from benchmarks.peers.library import Layers, Library, Sample, mlp
 from benchmarks.width import works
 
 
-class Peer(Library):
-    def __init__(self, messages: Tensor, nodes: int) -> None:
-        self.graph = dgl.graph((messages[0], messages[1]), num_nodes=nodes)
-        self.graph.adj_tensors("csc")
-
-    def messages(self) -> Tensor:
-        return torch.stack(self.graph.edges())
-
-    def layer(self, model: str, inputs: int, outputs: int) -> nn.Module:
+class DglLayers(Layers):
+    def layer(self, model: str, inputs: int, outputs: int, heads: int) -> nn.Module:
         isolated = {"allow_zero_in_degree": True}
         match model:
             case "sage":
                 return layers.SAGEConv(inputs, outputs, "mean")
             case "gat" | "gatv2":
                 kind = layers.GATConv if model == "gat" else layers.GATv2Conv
-                return kind(inputs, outputs // works.HEADS, works.HEADS, **isolated)
+                return kind(inputs, outputs // heads, heads, **isolated)
             case "gcn":
                 return layers.GraphConv(inputs, outputs, **isolated)
             case "gin":
@@ -37,6 +30,15 @@ class Peer(Library):
 
     def convolve(self, layer: nn.Module, block: dgl.DGLGraph, rows: Tensor) -> Tensor:
         return layer(block, rows).flatten(1)  # joins GAT's heads
+
+
+class Peer(DglLayers, Library):
+    def __init__(self, messages: Tensor, nodes: int) -> None:
+        self.graph = dgl.graph((messages[0], messages[1]), num_nodes=nodes)
+        self.graph.adj_tensors("csc")
+
+    def messages(self) -> Tensor:
+        return torch.stack(self.graph.edges())
 
     def layered(self, sampler: str, seeds: Tensor, fanout: list[int]) -> Sample:
         kind = dataloading.LaborSampler if sampler == "labor" else dataloading.NeighborSampler

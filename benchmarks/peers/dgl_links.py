@@ -2,9 +2,10 @@
 
 from dgl.dataloading import DataLoader, NeighborSampler, as_edge_prediction_sampler, negative_sampler
 
-from benchmarks.peers.dgl_model import build, load_graph
+from benchmarks.peers.dgl_library import DglLayers
+from benchmarks.peers.dgl_loading import load_graph
 from benchmarks.peers.harness import load
-from benchmarks.peers.link_harness import SHAPE, time_link_steps, training_edges
+from benchmarks.peers.link_harness import time_link_steps, training_edges
 from benchmarks.workload import BATCH_SIZE, LINK_FANOUT
 
 if __name__ == "__main__":
@@ -15,4 +16,4 @@ if __name__ == "__main__":
         negative_sampler=negative_sampler.Uniform(1),
     )
     loader = DataLoader(load_graph(), training_edges()[0], sampler, batch_size=BATCH_SIZE, shuffle=True)
-    time_link_steps(loader, build("sage", **SHAPE), lambda b: (b[3], b[0], b[1].edges(), b[2].edges()))
+    time_link_steps(loader, DglLayers(), lambda b: (b[3], b[0], b[1].edges(), b[2].edges()))

@@ -10,7 +10,8 @@ import torch
 from dgl.dataloading import ClusterGCNSampler, SAINTSampler, ShaDowKHopSampler
 
 from benchmarks import workload
-from benchmarks.peers.dgl_model import build, load_graph
+from benchmarks.peers.dgl_library import DglLayers
+from benchmarks.peers.dgl_loading import load_graph
 from benchmarks.peers.harness import load, sampler_type, time_steps
 
 SAINT_BUDGETS = {
@@ -40,6 +41,6 @@ def subgraphs(graph: dgl.DGLGraph, kind: str) -> Iterator[dgl.DGLGraph]:
 if __name__ == "__main__":
     time_steps(
         subgraphs(load_graph(), sampler_type()),
-        build,
+        DglLayers(),
         lambda subgraph: ([subgraph] * workload.LAYERS, subgraph.ndata[dgl.NID], subgraph.ndata[dgl.NID]),
     )

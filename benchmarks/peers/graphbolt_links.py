@@ -5,9 +5,9 @@ from typing import Any
 
 from dgl import graphbolt as gb
 
-from benchmarks.peers.dgl_model import build
+from benchmarks.peers.dgl_library import DglLayers
 from benchmarks.peers.harness import load
-from benchmarks.peers.link_harness import SHAPE, time_link_steps, training_edges
+from benchmarks.peers.link_harness import time_link_steps, training_edges
 from benchmarks.workload import BATCH_SIZE, LINK_FANOUT
 
 
@@ -27,4 +27,4 @@ if __name__ == "__main__":
     pipe = gb.ItemSampler(edges, BATCH_SIZE, shuffle=True).sample_uniform_negative(graph, 1)
     pipe = pipe.sample_neighbor(graph, LINK_FANOUT[::-1])
     pipe = pipe.transform(partial(gb.exclude_seed_edges, include_reverse_edges=True))
-    time_link_steps(gb.DataLoader(pipe), build("sage", **SHAPE), unpack)
+    time_link_steps(gb.DataLoader(pipe), DglLayers(), unpack)

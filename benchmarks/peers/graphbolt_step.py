@@ -2,7 +2,7 @@
 
 from dgl import graphbolt
 
-from benchmarks.peers.dgl_model import build
+from benchmarks.peers.dgl_library import DglLayers
 from benchmarks.peers.harness import load, sampler_type, time_steps
 from benchmarks.workload import BATCH_SIZE, FANOUT
 
@@ -13,5 +13,7 @@ if __name__ == "__main__":
     sample = {"neighbor": pipeline.sample_neighbor, "labor": pipeline.sample_layer_neighbor}[sampler_type()]
     pipeline = sample(graph, FANOUT[::-1])  # the outermost hop first
     time_steps(
-        graphbolt.DataLoader(pipeline), build, lambda batch: (batch.blocks, batch.input_nodes, batch.seeds)
+        graphbolt.DataLoader(pipeline),
+        DglLayers(),
+        lambda batch: (batch.blocks, batch.input_nodes, batch.seeds),
     )

@@ -1,4 +1,4 @@
-"""What the peers' scripts share: their arguments, the graph's arrays, the layer stack and the timed loop."""
+"""What the peers' scripts share: their arguments, the graph's arrays, the network and the timed loop."""
 
 import sys
 import time
@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.workload import CLASSES, DROPOUT, FEATURES, HEADS, HIDDEN, LAYERS, LEARNING_RATE
+from benchmarks.peers.library import Layers, Network
+from benchmarks.workload import CLASSES, DROPOUT, FEATURES, HIDDEN, LAYERS, LEARNING_RATE
 
 
 def load(name: str) -> Tensor:
@@ -22,30 +23,13 @@ def sampler_type() -> str:
     return sys.argv[5]
 
 
-class Stack(nn.Module):
-    """Layers with ReLU and dropout between them. `layer(inputs, outputs, heads)` builds one."""
-
-    def __init__(
-        self, layer: Callable[[int, int, int], nn.Module], layers: int = LAYERS, outputs: int = CLASSES
-    ) -> None:
-        super().__init__()
-        hidden = [layer(HIDDEN if depth else FEATURES, HIDDEN, HEADS) for depth in range(layers - 1)]
-        self.layers = nn.ModuleList([*hidden, layer(HIDDEN, outputs, 1)])
-
-    def forward(self, blocks: Iterable[Any], rows: Tensor) -> Tensor:
-        for layer, block in zip(self.layers, blocks, strict=True):
-            rows = self.convolve(layer, block, rows)
-            if layer is not self.layers[-1]:
-                rows = nn.functional.dropout(rows.relu(), DROPOUT, self.training)
-        return rows
-
-    def convolve(self, layer: nn.Module, block: Any, rows: Tensor) -> Tensor:
-        raise NotImplementedError
+def network(layers: Layers, model: str, depth: int = LAYERS, outputs: int = CLASSES) -> Network:
+    return Network(layers, model, [FEATURES, *[HIDDEN] * (depth - 1), outputs], DROPOUT, last_heads=1)
 
 
 def time_steps(
     loader: Iterable[Any],
-    build: Callable[[str], Stack],
+    layers: Layers,
     unpack: Callable[[Any], tuple[Iterable[Any], Tensor, Tensor]],
 ) -> None:
     """Print the mean seconds of a step. Arguments: DATA {sampling,sage,gat} WARMUP STEPS SAMPLER.
@@ -53,7 +37,9 @@ def time_steps(
     `unpack` gives a batch's blocks (outermost first), its input nodes and its output nodes.
     """
     work = sys.argv[2]
-    time_calls((lambda batch: None) if work == "sampling" else _training_step(build(work), unpack), loader)
+    time_calls(
+        (lambda batch: None) if work == "sampling" else _training_step(network(layers, work), unpack), loader
+    )
 
 
 def time_calls(step: Callable[[Any], None], loader: Iterable[Any]) -> None:
@@ -67,7 +53,7 @@ def time_calls(step: Callable[[Any], None], loader: Iterable[Any]) -> None:
     print((time.perf_counter() - start) / steps)
 
 
-def _training_step(model: Stack, unpack: Callable[[Any], Any]) -> Callable[[Any], None]:
+def _training_step(model: Network, unpack: Callable[[Any], Any]) -> Callable[[Any], None]:
     features, labels = load("features"), load("labels")
     seeds = load("seeds")
     labels = torch.full_like(labels, -100).index_copy(0, seeds, labels[seeds])  # the loss ignores -100

@@ -1,4 +1,4 @@
-"""What the scripts that start from tables need of a peer library, and a network made of its layers."""
+"""What the benchmarks need of a peer library, and a network made of its layers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from benchmarks.workload import HEADS
+
 
 class Sample(NamedTuple):
     blocks: Sequence[Any]  # the outermost first
@@ -15,11 +17,18 @@ class Sample(NamedTuple):
     outputs: Tensor  # the nodes of the last block's rows
 
 
-class Library(ABC):
-    """One graph in one library. Samplers are called directly, which spares a data loader's cost.
+class Layers(ABC):
+    """One library's layers. Here and below, what it has no stock part for raises NotImplementedError."""
 
-    What the library has no stock part for raises NotImplementedError.
-    """
+    @abstractmethod
+    def layer(self, model: str, inputs: int, outputs: int, heads: int) -> nn.Module: ...
+
+    @abstractmethod
+    def convolve(self, layer: nn.Module, block: Any, rows: Tensor) -> Tensor: ...
+
+
+class Library(Layers):
+    """One graph in one library. Samplers are called directly, which spares a data loader's cost."""
 
     graph: Any  # all of it, as one block
 
@@ -28,12 +37,6 @@ class Library(ABC):
 
     @abstractmethod
     def messages(self) -> Tensor: ...
-
-    @abstractmethod
-    def layer(self, model: str, inputs: int, outputs: int) -> nn.Module: ...
-
-    @abstractmethod
-    def convolve(self, layer: nn.Module, block: Any, rows: Tensor) -> Tensor: ...
 
     @abstractmethod
     def layered(self, sampler: str, seeds: Tensor, fanout: list[int]) -> Sample:
@@ -52,10 +55,13 @@ class Library(ABC):
 
 
 class Network(nn.Module):
-    def __init__(self, library: Library, model: str, widths: list[int], dropout: float) -> None:
+    def __init__(
+        self, library: Layers, model: str, widths: list[int], dropout: float, last_heads: int = HEADS
+    ) -> None:
         super().__init__()
         self.library, self.dropout = library, dropout
-        self.layers = nn.ModuleList(library.layer(model, *pair) for pair in pairwise(widths))
+        shapes = zip(pairwise(widths), [*[HEADS] * (len(widths) - 2), last_heads], strict=True)
+        self.layers = nn.ModuleList(library.layer(model, *pair, heads) for pair, heads in shapes)
 
     def forward(self, blocks: Sequence[Any], rows: Tensor) -> Tensor:
         """With fewer blocks than layers, return the hidden rows."""
@@ -66,8 +72,8 @@ class Network(nn.Module):
         return rows
 
     @torch.no_grad()
-    def infer(self, features: Tensor, layers: int | None = None) -> Tensor:
-        return self.eval()([self.library.graph] * (layers or len(self.layers)), features)
+    def infer(self, graph: Any, features: Tensor, layers: int | None = None) -> Tensor:
+        return self.eval()([graph] * (layers or len(self.layers)), features)
 
 
 def mlp(inputs: int, outputs: int) -> nn.Module:

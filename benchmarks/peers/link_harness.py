@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmarks.peers.harness import Stack, load, time_calls
+from benchmarks.peers.harness import load, network, time_calls
+from benchmarks.peers.library import Layers
 from benchmarks.workload import BATCH_SIZE, HIDDEN, LEARNING_RATE, LINK_FANOUT
-
-SHAPE = {"layers": len(LINK_FANOUT), "outputs": HIDDEN}
 
 
 def training_edges() -> tuple[Tensor, Tensor]:
@@ -21,8 +20,9 @@ def training_edges() -> tuple[Tensor, Tensor]:
     )
 
 
-def time_link_steps(loader: Iterable[Any], model: Stack, unpack: Callable[[Any], tuple[Any, ...]]) -> None:
+def time_link_steps(loader: Iterable[Any], layers: Layers, unpack: Callable[[Any], tuple[Any, ...]]) -> None:
     """`unpack` gives a batch's blocks, its input nodes, and the output rows of its true and false pairs."""
+    model = network(layers, "sage", len(LINK_FANOUT), HIDDEN)
     features, optimizer = load("features"), torch.optim.Adam(model.parameters(), LEARNING_RATE)
 
     def step(batch: Any) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch_geometric import nn as layers
 from torch_sparse import SparseTensor
 
-from benchmarks.peers.library import Library, Sample, mlp
+from benchmarks.peers.library import Layers, Library, Sample, mlp
 from benchmarks.width import works
 
 
@@ -25,30 +25,18 @@ class _Gated(layers.GatedGraphConv):
         return super().forward(self.project(rows), block)
 
 
-class Peer(Library):
-    def __init__(self, messages: Tensor, nodes: int) -> None:
-        targets, order = torch.ops.pyg.index_sort(messages[1], nodes)
-        self.graph = _adjacency(targets, messages[0][order], nodes, nodes)
-        self.graph.csr()
-
-    def messages(self) -> Tensor:
-        return torch.stack(self.graph.coo()[:2])
-
-    def layer(self, model: str, inputs: int, outputs: int) -> nn.Module:
+class PygLayers(Layers):
+    def layer(self, model: str, inputs: int, outputs: int, heads: int) -> nn.Module:
         match model:
             case "sage":
                 return layers.SAGEConv(inputs, outputs)
             case "gat" | "gatv2":
                 kind = layers.GATConv if model == "gat" else layers.GATv2Conv
-                return kind(inputs, outputs // works.HEADS, works.HEADS, add_self_loops=False)
+                return kind(inputs, outputs // heads, heads, add_self_loops=False)
             case "gcn":
                 return layers.GCNConv(inputs, outputs, add_self_loops=False)
             case "gin":
                 return layers.GINConv(mlp(inputs, outputs))
-            case "pna" if inputs <= works.HIDDEN:  # it keeps a few inputs × inputs matrices
-                degrees = self.graph.storage.rowcount().bincount()
-                scalers = ["identity", "amplification", "attenuation"]
-                return layers.PNAConv(inputs, outputs, ["mean", "min", "max", "std"], scalers, degrees)
             case "ggnn":
                 return _Gated(inputs, outputs)
             case "mlp":
@@ -61,6 +49,23 @@ class Peer(Library):
         if isinstance(layer, layers.GCNConv | layers.PNAConv | _Gated):  # these need a square block
             return layer(rows, block.sparse_resize((len(rows), len(rows))))[: block.size(0)]
         return layer((rows, rows[: block.size(0)]), block)
+
+
+class Peer(PygLayers, Library):
+    def __init__(self, messages: Tensor, nodes: int) -> None:
+        targets, order = torch.ops.pyg.index_sort(messages[1], nodes)
+        self.graph = _adjacency(targets, messages[0][order], nodes, nodes)
+        self.graph.csr()
+
+    def messages(self) -> Tensor:
+        return torch.stack(self.graph.coo()[:2])
+
+    def layer(self, model: str, inputs: int, outputs: int, heads: int) -> nn.Module:
+        if model != "pna" or inputs > works.HIDDEN:  # it keeps a few inputs × inputs matrices
+            return super().layer(model, inputs, outputs, heads)
+        degrees = self.graph.storage.rowcount().bincount()
+        scalers = ["identity", "amplification", "attenuation"]
+        return layers.PNAConv(inputs, outputs, ["mean", "min", "max", "std"], scalers, degrees)
 
     def layered(self, sampler: str, seeds: Tensor, fanout: list[int]) -> Sample:
         if sampler != "neighbor":

@@ -5,8 +5,9 @@ from typing import Any
 from torch_geometric.data import Data
 from torch_geometric.loader import LinkNeighborLoader
 
-from benchmarks.peers.link_harness import SHAPE, time_link_steps, training_edges
-from benchmarks.peers.pyg_step import build, load_graph, trimmed
+from benchmarks.peers.link_harness import time_link_steps, training_edges
+from benchmarks.peers.pyg_library import PygLayers
+from benchmarks.peers.pyg_step import load_graph, trimmed
 from benchmarks.workload import BATCH_SIZE, LINK_FANOUT
 
 
@@ -22,4 +23,4 @@ def unpack(batch: Data) -> tuple[Any, ...]:
 if __name__ == "__main__":
     options = {"neg_sampling": "triplet", "batch_size": BATCH_SIZE, "shuffle": True}
     loader = LinkNeighborLoader(load_graph(), LINK_FANOUT, training_edges()[1], **options)
-    time_link_steps(loader, build("sage", **SHAPE), unpack)
+    time_link_steps(loader, PygLayers(), unpack)

@@ -2,27 +2,14 @@
 
 from itertools import accumulate, pairwise
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.loader import NeighborLoader
-from torch_geometric.nn import GATConv, SAGEConv
 from torch_sparse import SparseTensor
 
-from benchmarks.peers.harness import Stack, load, time_steps
+from benchmarks.peers.harness import load, time_steps
+from benchmarks.peers.pyg_library import PygLayers
 from benchmarks.workload import BATCH_SIZE, FANOUT
-
-
-class PygStack(Stack):
-    def convolve(self, layer: nn.Module, block: SparseTensor, rows: Tensor) -> Tensor:
-        return layer((rows, rows[: block.size(0)]), block)
-
-
-def build(model: str, **shape: int) -> Stack:
-    layers = {
-        "sage": lambda inputs, outputs, _: SAGEConv(inputs, outputs),
-        "gat": lambda inputs, outputs, heads: GATConv(inputs, outputs // heads, heads, add_self_loops=False),
-    }
-    return PygStack(layers[model], **shape)
 
 
 def adjacency(offsets: Tensor, neighbors: Tensor, sources: int) -> SparseTensor:
@@ -55,4 +42,4 @@ if __name__ == "__main__":
     loader = NeighborLoader(
         load_graph(), FANOUT, input_nodes=load("seeds"), batch_size=BATCH_SIZE, shuffle=True
     )
-    time_steps(loader, build, unpack)
+    time_steps(loader, PygLayers(), unpack)

@@ -11,7 +11,8 @@ from torch_sparse import SparseTensor
 
 from benchmarks import workload
 from benchmarks.peers.harness import load, sampler_type, time_steps
-from benchmarks.peers.pyg_step import build, load_graph
+from benchmarks.peers.pyg_library import PygLayers
+from benchmarks.peers.pyg_step import load_graph
 
 Subgraphs = Iterator[tuple[SparseTensor, Tensor]]
 
@@ -54,5 +55,5 @@ def saint(graph: Data) -> Subgraphs:
 if __name__ == "__main__":
     subgraphs = {"cluster": clusters, "neighborhood": neighbourhoods}.get(sampler_type(), saint)
     time_steps(
-        subgraphs(load_graph()), build, lambda batch: ([batch[0]] * workload.LAYERS, batch[1], batch[1])
+        subgraphs(load_graph()), PygLayers(), lambda batch: ([batch[0]] * workload.LAYERS, batch[1], batch[1])
     )

@@ -43,7 +43,7 @@ if __name__ == "__main__":
         network = train(data, settings)
         trained = time.perf_counter()
         with torch.autocast("cpu", enabled=settings.get("scores_in_bfloat16", False)):
-            is_right = network.infer(data.x).argmax(1) == data.y
+            is_right = network.infer(data.library.graph, data.x).argmax(1) == data.y
         stages = {"load": loading, "train": trained - started, "score": time.perf_counter() - trained}
         val, test = (is_right[rows].float().mean().item() for rows in data.splits[1:])
         print(json.dumps({"val": val, "test": test, "seconds": stages}), file=sys.stderr)

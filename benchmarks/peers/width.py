@@ -94,8 +94,8 @@ class Model(nn.Module):
     @torch.no_grad()
     def infer(self, hidden: bool = False) -> Tensor:
         if self.level == "node":
-            return self.network.infer(self.data.x, LAYERS - hidden)
-        pooled = _means(self.network.infer(self.data.x), self.data.owners)
+            return self.network.infer(self.data.library.graph, self.data.x, LAYERS - hidden)
+        pooled = _means(self.network.infer(self.data.library.graph, self.data.x), self.data.owners)
         return pooled if hidden else self.head(pooled)
 
 
