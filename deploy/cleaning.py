@@ -1,5 +1,6 @@
 """Freeing what no kept run, model or graph version needs."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,6 +13,8 @@ from graphmill.deploy.schedules import Scheduler
 from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import open_graph
 from graphmill.storage.manifest import Manifest, manifest_path, versions
+
+_OURS = re.compile(r"/data/[0-9a-f]{16}/")  # a graph's folder may hold the user's own `data` too
 
 
 def collect_garbage(
@@ -87,7 +90,8 @@ def _unneeded_files(
 
     A file that an import or an append has yet to commit is spared by its age alone.
     """
-    files, numbers = _files(root / "data"), versions(root)  # in this order, so that none is listed unseen
+    files = [path for path in _files(root / "data") if _OURS.match(str(path).removeprefix(str(root)))]
+    numbers = versions(root)  # after the files, so that none is listed unseen
     old, listed = [], set()
     for number, successor in zip(numbers, [*numbers[1:], None], strict=True):
         # A reader may have opened it at any time until its successor came.
