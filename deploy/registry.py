@@ -37,6 +37,10 @@ class Version(Document):
     def __str__(self) -> str:
         return f"{self.name}@{self.version}"
 
+    @property
+    def trained_on(self) -> str:
+        return f"{self.graph}@{self.graph_version}"
+
 
 class Change(Document):
     """A change of the version that a name stands for."""

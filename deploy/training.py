@@ -176,7 +176,7 @@ class _Execution:
         except InputError as error:
             reason = str(error)
         else:
-            problem, reason = started_from(model, problem)
+            problem, reason = started_from(model, version.trained_on, problem)
         self.note(f"Not starting from {version}: {reason}" if reason else f"Starting from {version}")
         self.record.started_from = None if reason else version.version
         return problem

@@ -2,17 +2,20 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from graphmill.common.buffers import release_buffers
 from graphmill.common.errors import InputError
 from graphmill.storage.columns import Columns
-from graphmill.storage.graph import Graph
+from graphmill.storage.graph import Graph, open_graph
 from graphmill.trainer.blueprint import Blueprint
 from graphmill.trainer.bundle import Model
 from graphmill.trainer.evaluation import Evaluation
 from graphmill.trainer.problem import Problem
 from graphmill.trainer.sites.placement import site_for
+from graphmill.trainer.tasks import Objective
+from graphmill.trainer.tasks.splits import is_by_hash, row_keys
 from graphmill.trainer.team import Team
 
 _Weights = dict[str, torch.Tensor]
@@ -20,8 +23,8 @@ _Weights = dict[str, torch.Tensor]
 
 def _obstacle(model: Model, problem: Problem) -> str | None:
     """Say why a model does not address this problem, if it does not."""
-    plan, task = model.description, problem.recipe.task
-    if type(plan.task) is not type(task) or getattr(plan.task, "label", 0) != getattr(task, "label", 0):
+    plan, new = model.description, problem.blueprint
+    if type(plan.task) is not type(new.task) or _label(plan.objective) != _label(new.objective):
         return "it has another task or label"
     try:
         if plan.graph_schema.adapt(problem.graph).order != problem.graph.order:
@@ -32,6 +35,36 @@ def _obstacle(model: Model, problem: Problem) -> str | None:
     except InputError as error:
         return str(error).rstrip(".")
     return None
+
+
+def _label(objective: Objective) -> tuple[object, ...]:
+    """Return the label's name and its form. Classes may come and go, and integers may turn to floats."""
+    value = getattr(objective, "values", [0])[0]
+    form = type(objective), getattr(objective, "as_flags", 0), isinstance(value, str), isinstance(value, bool)
+    return getattr(objective, "label", None), *form
+
+
+def moved_rows(model: Model, its_graph: str, problem: Problem) -> np.ndarray:
+    """Return the problem's held-out rows that the model was trained on, as when a split is drawn again.
+
+    None can be found if `its_graph`, the version that it was trained on, has gone.
+    """
+    was, now, graph = model.description.task, problem.recipe.task, problem.graph
+    held_out = np.concatenate([problem.splits.val, problem.splits.test])
+    if not len(held_out) or _obstacle(model, problem):
+        return held_out[:0]
+    split = getattr(now, "split", None)
+    try:
+        old = model.description.graph_schema.adapt(open_graph(its_graph))
+        are_hashed = is_by_hash(was.table(old), split) and is_by_hash(now.table(graph), split)
+        if getattr(was, "split", None) == split and (are_hashed or str(old) == str(graph)):
+            return held_out[:0]
+        trained = row_keys(old, was.table(old))[was.splits(old).train]
+    except InputError:
+        return held_out[:0]
+    keys = row_keys(graph, now.table(graph))
+    # Parallel edges share a key, and may lie in several splits.
+    return held_out[np.isin(keys[held_out], trained[~np.isin(trained, keys[problem.splits.train])])]
 
 
 def rescore(model: Model, problem: Problem, team: Team) -> dict[str, float] | str:
@@ -53,7 +86,7 @@ def rescore(model: Model, problem: Problem, team: Team) -> dict[str, float] | st
         release_buffers()
 
 
-def started_from(model: Model, problem: Problem) -> tuple[Problem, str]:
+def started_from(model: Model, its_graph: str, problem: Problem) -> tuple[Problem, str]:
     """Return the problem with the model's weights as its start, if they fit, and a note on it.
 
     New nodes and new classes start at zeros. The encoding of features stays as it was,
@@ -71,6 +104,8 @@ def started_from(model: Model, problem: Problem) -> tuple[Problem, str]:
         encoder.parts, encoder.is_sparse = kept.parts, kept.is_sparse
     if (start := _carried_over(model.network_for(graph).state_dict(), old, new)) is None:
         return problem, "it has another architecture"
+    if moved := len(moved_rows(model, its_graph, problem)):
+        return problem, f"it was trained on {moved:,} of the rows that are now held out"
     return replace(problem, blueprint=new, start={name: weight.numpy() for name, weight in start.items()}), ""
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from graphs import communities, imported, train, vectors, with_column
+from sklearn.metrics import roc_auc_score
 
 import graphmill as gm
 from graphmill.deploy import training
@@ -55,6 +56,8 @@ def test_only_a_model_that_is_no_worse_is_promoted_and_promotions_roll_back():
 
 def test_the_current_model_is_scored_again_on_the_new_validation_rows():
     first, tables = train(communities(), **GOOD), communities(900, seed=1)
+    known = dict(zip(*communities()["nodes"].select(["id", "split"]).to_pydict().values(), strict=True))
+    tables = with_column(tables, "split", [known.get(id, "val") for id in tables["nodes"]["id"].to_pylist()])
     second = train(tables, **GOOD)
     is_right = (
         np.array(gm.load_model(first.model).predict(second.graph)["prediction"]) == tables["nodes"]["label"]
@@ -79,6 +82,8 @@ def test_the_current_model_is_scored_again_on_the_new_validation_rows():
             "cannot be compared with model@1: .*vector of 8",
         ),
         ("split", ["train"] * 600, "no validation rows"),
+        ("label", np.arange(600) % 3, "another task or label"),
+        ("label", [[f"class {n % 3}"] for n in range(600)], "another task or label"),
     ],
 )
 def test_spoiled_or_incomparable_data_is_not_promoted(column, values, reason):
@@ -86,6 +91,40 @@ def test_spoiled_or_incomparable_data_is_not_promoted(column, values, reason):
     result = train(with_column(communities(), column, values), **GOOD)
     assert (result.promoted, promoted()) == (False, 1)
     assert re.search(reason, verdict(result))
+
+
+def test_rows_that_the_promoted_model_trained_on_flatter_neither_it_nor_a_warm_start():
+    rng = np.random.default_rng(0)
+    tables = with_column(communities(width=128), "label", rng.integers(2, size=600))  # only to be memorised
+    before, after = np.array(tables["nodes"]["split"]), rng.permutation(tables["nodes"]["split"])
+    settings = {"train": {"epochs": 30, "lr": 0.02}, "release": {"warm_start": True}}
+    first = train(with_column(tables, "split", np.where(before == "train", "train", None)), **settings)
+    second = train(with_column(tables, "split", after), **settings)
+
+    moved = ((before == "train") & (after != "train")).sum()
+    assert f"trained on {moved} of the rows that are now held out" in Workspace().run(second.run).log()
+    assert second.metrics["test"]["roc_auc"] < 0.65
+    unseen = (before != "train") & (after == "val")
+    ours, theirs = (
+        roc_auc_score(tables["nodes"]["label"].filter(unseen), scores.filter(unseen))
+        for scores in (gm.load_model(result.model).predict()["score_1"] for result in (second, first))
+    )
+    assert f"is {ours:.4g}, and model@1 scores {theirs:.4g}" in verdict(second)
+
+
+def test_a_window_of_time_warm_starts_as_it_slides_forward_but_not_back():
+    def starts_warm(since, until):
+        time = np.arange(since, until)
+        edges = pa.table({"src": time % 7, "dst": 7 + time % 100, "time": time, "label": time % 3})
+        task = {"type": "edge_classification", "split": "time"}
+        release = {"warm_start": True, "promote": not since}
+        result = train(
+            {"edges": {"table": edges, "time": "time"}}, **WARM | {"task": task, "release": release}
+        )
+        return Workspace().run(result.run).read().started_from == 1
+
+    # Pairs come again after 700 edges, so those that left the window are among the held-out ones.
+    assert [starts_warm(*window) for window in [(0, 500), (400, 900), (1, 300)]] == [False, True, False]
 
 
 def test_regressions_are_compared_in_the_labels_own_units():

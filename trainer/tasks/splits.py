@@ -66,13 +66,25 @@ def parts_of(
         return _parts_by_time(table, split["time"], counted)
     if split and (split == table.table.time or (split == "time" and not _holds_text(table, "time"))):
         return _parts_by_time(table, fractions, counted)
-    if isinstance(split, str) or (split is None and "split" in table.table.columns):
-        return split_numbers(table.column(split or "split"), split or "split")
+    if isinstance(split, str) or not is_by_hash(table, split):
+        return split_numbers(table.column(name := str(split or "split")), name)
+    return np.searchsorted(np.cumsum(split or fractions), _draws(graph, table), "right").astype(np.int8)
+
+
+def is_by_hash(table: Columns, split: Split | None) -> bool:
+    return isinstance(split, tuple) or (split is None and "split" not in table.table.columns)
+
+
+def row_keys(graph: Graph, table: Columns) -> np.ndarray:
+    """Return an integer for each row that lasts across versions. An edge's is of its ends and its time."""
+    keys = _draws(graph, table).view(np.int64)
+    return keys ^ table.times.view(np.int64) if isinstance(table, Edges) and table.times is not None else keys
+
+
+def _draws(graph: Graph, table: Columns) -> np.ndarray:
     if isinstance(table, Edges):
-        draws = _uniform_pairs(np.concatenate([nodes.keys for nodes in graph.types]), *table.ends)
-    else:
-        draws = _uniform(table.keys if isinstance(table, Nodes) else all_id_keys(graph.graphs.ids))
-    return np.searchsorted(np.cumsum(split or fractions), draws, "right").astype(np.int8)
+        return _uniform_pairs(np.concatenate([nodes.keys for nodes in graph.types]), *table.ends)
+    return _uniform(table.keys if isinstance(table, Nodes) else all_id_keys(graph.graphs.ids))
 
 
 def _holds_text(table: Columns, name: str) -> bool:
