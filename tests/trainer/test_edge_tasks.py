@@ -48,6 +48,20 @@ def test_edges_get_classes_and_numbers_under_their_own_ids():
     )
 
 
+def test_repeated_edges_come_back_with_their_own_ids():
+    rng = np.random.default_rng(0)
+    (src, dst), x = rng.integers(8, size=(2, 400)), rng.normal(size=400)
+    edges = pa.table({"payment_id": rng.permutation(400), "src": src, "dst": dst, "x": x, "label": 10 * x})
+    result = train(
+        {"edges": {"table": edges, "features": ["x"]}}, task="edge_regression", train={"epochs": 30}
+    )
+    predictions = gm.load_model(result.model).predict()
+    assert predictions.column_names == ["src", "dst", "payment_id", "prediction"]
+    joined = predictions.join(edges, ["src", "dst", "payment_id"])
+    assert len(joined) == 400
+    assert np.corrcoef(joined["prediction"], joined["label"])[0, 1] > 0.9
+
+
 def test_the_head_reads_an_edges_features_but_never_its_label():
     tables, x = communities(), np.random.default_rng(0).normal(size=3600)
     edges = tables["edges"].append_column("x", pa.array(x)).append_column("label", pa.array(x > 0))

@@ -82,9 +82,13 @@ def roles(table: Columns, reserved: Reserved) -> dict[str | None, str]:
     }
 
 
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name))
+
+
 def objection(name: str, values: pa.Array) -> str | None:
     """Say why a column, with these values in the training rows, is better left out."""
-    if _ID_NAME.fullmatch(name):
+    if is_id_name(name):
         return "id"
     if _SPLIT_NAME.fullmatch(name):
         return "split"

@@ -17,6 +17,7 @@ from graphmill.storage.graph import Graph, Order
 from graphmill.storage.sources import Source
 from graphmill.storage.tables import Table
 from graphmill.storage.times import NOW, as_times, just_before, require_one_clock
+from graphmill.trainer.features.choice import is_id_name
 from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.tasks.labelled import Classification, Labelled, Regression
@@ -92,7 +93,7 @@ class OnEdges(OnPairs, Labelled):
         if query.pairs is None:
             for edges, out in self.plan(scorer, query.share.of(np.arange(graph.edges.count)))(network):
                 ids = pair_ids(graph, *(ends[edges] for ends in graph.edges.ends))
-                yield ids | _time_column(graph, edges) | objective.columns(out)
+                yield ids | _telling_apart(graph, edges) | objective.columns(out)
         elif scorer.side_inputs.edges_are_items:
             names = [part.name for part in scorer.side_inputs.encoders.edges[graph.edges.name].parts]
             raise InputError(
@@ -153,7 +154,7 @@ def pair_ids(graph: Graph, src: np.ndarray, dst: np.ndarray) -> dict[str, Any]:
     return {graph.relation.src: graph.edges.src.ids_of(src), graph.relation.dst: graph.edges.dst.ids_of(dst)}
 
 
-def _time_column(graph: Graph, edges: np.ndarray) -> dict[str, Any]:
-    """It tells apart the edges between one pair."""
-    name = graph.relation.time
-    return {name: graph.edges.column(name).take(edges).combine_chunks()} if name else {}
+def _telling_apart(graph: Graph, edges: np.ndarray) -> dict[str, Any]:
+    """Return the columns that tell apart the edges between one pair: their time, and their own ids."""
+    names = [name for name in graph.relation.columns if name == graph.relation.time or is_id_name(name)]
+    return dict(zip(names, graph.edges.take(names, edges).columns, strict=True)) if names else {}
