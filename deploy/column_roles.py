@@ -1,5 +1,7 @@
 """Guesses at which columns of two tables are the ids, the edges' ends and the label."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +15,7 @@ from graphmill.storage.tables import Table
 _SAMPLE_BYTES = 2**25
 _LABEL_NAMES = "label", "labels", "target", "class"
 _MOST_CODES = 50  # a column of more distinct integers holds amounts
+_FEWEST_NUMBERED_ENDS = 12
 _KNOWN_ENDS = 0.9  # the least share of a column's values that are node ids, if it is an end
 
 
@@ -38,11 +41,11 @@ class Sampled:
         return {field.name: len(self.rows[field.name].unique()) for field in fields}
 
 
-def settle_keys(nodes: Sampled, edges: Sampled) -> None:
+def settle_keys(nodes: Sampled, edges: Sampled, label: str | None) -> None:
     """Find a column of unique ids, and two of the edges' whose values are among them."""
     unique = [name for name, count in nodes.possible_keys().items() if count == len(nodes.rows)]
     for name in dict.fromkeys([*nodes.keys.values(), *([] if nodes.named["id"] else unique)]):
-        if ends := _ends_among(nodes, name, edges):
+        if ends := _ends_among(nodes, name, edges, label):
             nodes.keys, edges.keys = {"id": name}, ends
             return
     if len(nodes.keys) + len(edges.keys) < 3:  # or else training will say which ends are unknown
@@ -52,11 +55,24 @@ def settle_keys(nodes: Sampled, edges: Sampled) -> None:
         )
 
 
-def strange_end(nodes: Sampled, edges: Sampled) -> tuple[str, float] | None:
-    """If only one end holds the nodes' ids, return the other's role, and its share of values that are ids."""
+class StrangeEnd(NamedTuple):
+    """An end of the edges that may hold the ids of another kind of node."""
+
+    role: str
+    share: float  # of its values that are the nodes' ids
+    is_likely: bool
+
+
+def strange_end(nodes: Sampled, edges: Sampled) -> StrangeEnd | None:
+    """Numbered users and items share ids by chance, so names count too: `user_id` beside `item_id`."""
     ids = _ids(nodes, nodes.keys["id"])
     shares = {role: _share_among(edges.rows[name], ids) for role, name in edges.keys.items()}
-    strange = [(role, share) for role, share in shares.items() if share < _KNOWN_ENDS]
+    strange = [StrangeEnd(role, share, share <= 0.5) for role, share in shares.items() if share < _KNOWN_ENDS]
+    own = nodes.keys["id"]
+    if own in edges.keys.values() and is_number(nodes.rows[own].type):
+        stem = own.lower().removesuffix("id").strip("_ ")
+        unlike = [role for role, name in edges.keys.items() if stem not in name.lower() and name != role]
+        strange = [StrangeEnd(role, shares[role], True) for role in unlike] or strange
     return strange[0] if len(strange) == 1 else None
 
 
@@ -98,17 +114,20 @@ def _share_among(values: pa.ChunkedArray, ids: pa.ChunkedArray) -> float:
     return pc.mean(pc.is_in(values.cast(ids.type), ids)).as_py() or 0
 
 
-def _ends_among(nodes: Sampled, column: str, edges: Sampled) -> dict[str, str] | None:
+def _ends_among(nodes: Sampled, column: str, edges: Sampled, label: str | None) -> dict[str, str] | None:
     ids = _ids(nodes, column)
 
     def holds_ids(name: str) -> bool:
         return _share_among(edges.rows[name], ids) >= _KNOWN_ENDS
 
     counts, open_roles = edges.possible_keys(), [role for role in edges.named if role not in edges.keys]
-    others = [name for name in counts if open_roles and name not in edges.keys.values() and holds_ids(name)]
+    # Ratings and counts may be among integer ids too, but have fewer distinct values.
+    fewest = min(_FEWEST_NUMBERED_ENDS, len(ids) / 2, len(edges.rows) / 2)
+    taken = [*edges.keys.values(), label]
+    taken += [name for name, count in counts.items() if count < fewest and is_number(edges.rows[name].type)]
+    others = [name for name in counts if open_roles and name not in taken and holds_ids(name)]
     if len(others) < len(open_roles) or not all(map(holds_ids, edges.keys.values())):
         return None
-    # Ratings and counts may be among integer ids too, but have fewer distinct values.
     likeliest = sorted(others, key=lambda name: -counts[name])[: len(open_roles)]
     found = edges.keys | dict(zip(open_roles, sorted(likeliest, key=others.index), strict=True))
     return {role: found[role] for role in edges.named}

@@ -30,7 +30,7 @@ def write_starter(
         Sampled(nodes, "node", {"id": keys.get("id")}),
         Sampled(edges, "edge", {"src": keys.get("src"), "dst": keys.get("dst")}),
     ]
-    settle_keys(*tables)
+    settle_keys(tables[0], tables[1], label)
     items, task = guess_task(tables, label)
     lines, ignore, codes = ["data:"], list[str](), list[str]()
     for table in tables:
@@ -82,13 +82,11 @@ def _table_lines(table: Sampled, encoder: Encoder, folder: Path) -> Iterator[str
         yield from _comment(f"- {note}", 4)
 
 
-def _type_lines(role: str, share: float) -> Iterator[str]:
-    """Numbered users and items share some ids by chance, and so do nodes with a table that lacks some."""
-    is_other = share <= 0.5
+def _type_lines(role: str, share: float, is_other: bool) -> Iterator[str]:
+    mends = ["remove it"] * is_other + ["set data.unknown_nodes to add or drop"] * (share < 1)
     yield from _comment(
         f"{share:.0%} of the edges' {role} values are ids of the nodes. If they are another kind of node, "
-        f"{'keep' if is_other else 'uncomment'} the next line. If not, set data.unknown_nodes to add or drop"
-        f"{', and remove it' * is_other}.",
+        f"{'keep' if is_other else 'uncomment'} the next line. If not, {', and '.join(mends)}.",
         4,
     )
     yield f"    {'# ' * (not is_other)}{role}_type: other"

@@ -74,6 +74,22 @@ def test_an_end_that_holds_other_ids_is_a_type_of_its_own():
         gm.import_graph(gm.Job.load("job.yaml", ["data.edges.dst_type=node"]).data, "merged")
 
 
+def test_numbered_items_are_not_taken_for_users_nor_ratings_for_either():
+    rng = np.random.default_rng(0)
+    user, item, stars = (rng.integers(count, size=900) for count in (200, 150, 5))
+    csv.write_csv(pa.table({"user_id": user, "stars": stars, "sku": item}), "payments.csv")
+    pq.write_table(pa.table({"user_id": range(200)}), "accounts.parquet")
+    edges = init("--label", "stars").data.edges
+    assert (edges.src, edges.dst, edges.src_type, edges.dst_type) == ("user_id", "sku", "node", "other")
+
+    pq.write_table(pa.table({"sku": range(150)}), "accounts.parquet")
+    with pytest.raises(gm.InputError, match="Name them with"):
+        init(out="items.yaml")
+
+    csv.write_csv(pa.table({"sku": item, "similar_sku": item[::-1]}), "payments.csv")
+    assert init(out="items.yaml").data.edges.dst_type == "node"
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
