@@ -1,11 +1,12 @@
 """The `release` section of a job, with the rule that a new model must pass to be promoted."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import NonNegativeFloat
+from pydantic import AfterValidator, NonNegativeFloat
 
 from graphmill.common.section import Location, Section
 from graphmill.deploy.registry import Version
+from graphmill.trainer.bundle import require_parquet_name
 from graphmill.trainer.tasks.objective import Objective
 
 Scores = dict[str, float]
@@ -25,7 +26,7 @@ class Release(Section):
     """Likewise, of that model's score when it was trained. Spoiled labels lower both scores."""
     warm_start: bool | None = None
     """Begin with the promoted model's weights. Default: only in a schedule."""
-    predictions: Location | None = None
+    predictions: Annotated[Location, AfterValidator(require_parquet_name)] | None = None
     """After the gate, write the promoted model's predictions for this graph version here."""
 
     def judge(self, objective: Objective, new: Scores, current: Version, rescored: Scores | str) -> Verdict:

@@ -13,7 +13,7 @@ from graphmill.deploy.session import Session
 from graphmill.deploy.workers import on_workers
 from graphmill.deploy.workspace import Workspace
 from graphmill.storage.graph import Graph, open_graph
-from graphmill.trainer.bundle import Model, require_kind
+from graphmill.trainer.bundle import Model, require_kind, require_parquet_name
 from graphmill.trainer.inference import DEFAULT_MEMORY
 from graphmill.trainer.inference.output import PartedOutput, write_parts
 from graphmill.trainer.progress import show_progress
@@ -53,6 +53,7 @@ def score(
     On a cluster or several workers, `out` is a folder of parts.
     """
     require_kind(kind)
+    require_parquet_name(str(out))
     with as_input_error("resources"):
         resources = Resources.model_validate(resources or {})
     with as_input_error("memory, a size such as 3GiB"):

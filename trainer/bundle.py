@@ -1,6 +1,7 @@
 """A trained model with all that it needs to score a graph: a folder of JSON and safetensors."""
 
 import copy
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,7 @@ from graphmill.trainer.tasks import Query
 from graphmill.trainer.team import GpuUse, Team
 
 _EVERYTHING = Query()
+_OTHER_FORMATS = re.compile(r"\.(csv|tsv|txt|jsonl?|xlsx?|arrow|feather|np[yz]|gz)$", re.IGNORECASE)
 
 
 class Description(Blueprint, Document):
@@ -44,6 +46,14 @@ class Description(Blueprint, Document):
 def require_kind(kind: str) -> None:
     if kind not in ("predict", "embed"):
         raise InputError(f"A model can `predict` or `embed`, but not {kind!r}.")
+
+
+def require_parquet_name(out: str) -> str:
+    if suffix := _OTHER_FORMATS.search(out):
+        raise InputError(
+            f"Results are written as Parquet, but {out} ends in {suffix[0]}. End it in .parquet."
+        )
+    return out
 
 
 @dataclass(frozen=True)
@@ -91,7 +101,7 @@ class Model:
         query: Query = _EVERYTHING,
     ) -> int:
         """Stream what `predict` or `embed` gives to a Parquet file, and return the number of rows."""
-        return write_file(locate(out), self.stream(kind, graph, query, memory))
+        return write_file(locate(require_parquet_name(str(out))), self.stream(kind, graph, query, memory))
 
     def stream(
         self,
@@ -104,6 +114,11 @@ class Model:
         """Yield what `predict` or `embed` gives, a chunk at a time. In a team, this worker's part of it."""
         require_kind(kind)
         plan = self.description
+        if not isinstance(graph, Graph | str | Place | None):
+            raise InputError(
+                f"A model scores a graph or its path, but was given a {type(graph).__name__}. Import tables "
+                "with gm.import_graph, and give ids as `nodes`."
+            )
         graph = graph if isinstance(graph, Graph) else open_graph(graph or plan.graph)
         graph = plan.graph_schema.adapt(graph)
         # Some nodes read only some features, so copying all of them to the GPU would not pay.

@@ -15,11 +15,11 @@ _ONLY_IN_JSON = "epochs", "held_out_errors", "format"
 
 
 def show(document: Row, as_json: bool) -> None:
-    print(json.dumps(document) if as_json else _brief(document))
+    print(_json(document) if as_json else _brief(document))
 
 
 def show_rows(rows: list[Row], line: Callable[[Row], str], as_json: bool) -> None:
-    for text in [json.dumps(rows)] if as_json else map(line, rows):
+    for text in [_json(rows)] if as_json else map(line, rows):
         print(text)
 
 
@@ -27,6 +27,11 @@ def show_log_and_result(submission: "Submission", as_json: bool) -> None:
     for line in submission.follow():
         print(line, file=sys.stderr)
     show(asdict(submission.wait()), as_json)
+
+
+def _json(document: Row | list[Row]) -> str:
+    """JSON has no infinity or NaN, so such a score is text, as in stored files."""
+    return json.dumps(json.loads(json.dumps(document), parse_constant=str))
 
 
 def _brief(document: Row) -> str:

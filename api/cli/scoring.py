@@ -18,7 +18,7 @@ def _add_command(kind: Literal["predict", "embed"], summary: str) -> None:
             str, Argument(help="A bundle's folder, NAME (its promoted version) or NAME@VERSION.")
         ],
         out: Annotated[str, Option(help="The Parquet file to write, or several workers' folder.")],
-        graph: Annotated[str | None, Option(help="Default: the graph that the model was trained on.")] = None,
+        graph: Annotated[str | None, Option(help="Default: the newest version of the model's own.")] = None,
         nodes: Annotated[str | None, Option(help="Only these ids, with commas between.")] = None,
         pairs: Annotated[str | None, Option(help="A table of src and dst, for a model of edges.")] = None,
         top_k: Annotated[int | None, Option(help="New links for each node. Default: 10.")] = None,

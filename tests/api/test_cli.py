@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from graphs import command, communities, write_job
+from graphs import command, communities, with_column, write_job
 
 import graphmill as gm
 
@@ -36,6 +36,8 @@ def test_from_tables_to_predictions(graphmill):
     assert sorted(pq.read_table("some.parquet")["id"].to_pylist()) == ["n3", "n40"]
     with pytest.raises(gm.InputError, match="can `predict` or `embed`"):
         gm.score("perdict", result["model"], "other.parquet")
+    with pytest.raises(gm.InputError, match="Import tables with"):
+        gm.load_model(result["model"]).predict(communities())
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,7 @@ def test_from_tables_to_predictions(graphmill):
         (["import", "--edges", "e.csv", "--out", "g", "--unknown-nodes", "keep"], "unknown_nodes"),
         (["train", "absent.yaml"], "absent.yaml cannot be read"),
         (["predict", "nothing", "--out", "p.parquet"], "neither a model's folder"),
+        (["predict", "m", "--out", "p.csv"], "written as Parquet"),
         (["predict", "m", "--out", "p.parquet", "--memory", "3"], "a size such as 3GiB"),
     ],
 )
@@ -54,6 +57,14 @@ def test_bad_input_exits_with_2_and_one_line(arguments, message, graphmill):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
     assert not list(Path().iterdir())
+
+
+def test_an_infinite_score_is_still_json(graphmill):
+    tables = with_column(communities(30), "split", ["train", "val", "test"] * 10)
+    job = write_job(with_column(tables, "label", [1, 2, 1e200, *[3.0] * 27]), "train: {epochs: 1}")
+    with pytest.warns(RuntimeWarning):
+        done = graphmill("train", job, "task.type=node_regression", "--json")
+    assert json.loads(done.stdout)["metrics"]["test"]["rmse"] == "Infinity"
 
 
 def test_help_loads_no_heavy_library():
