@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import socket
 import zipfile
 from pathlib import Path
 
@@ -43,9 +44,11 @@ def cluster(s3_server):
 @pytest.fixture
 def client(cluster, s3, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", cluster.environment["RAY_AUTH_TOKEN"])
-    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")  # which Ray's own client would prefer
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    return gm.Client(cluster.jobs_url, s3)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{deaf.getsockname()[1]}")  # Ray's own client prefers it
+        yield gm.Client(cluster.jobs_url, s3)
 
 
 def test_from_submission_through_ticks_to_a_rollback(client, s3):

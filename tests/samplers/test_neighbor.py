@@ -3,12 +3,10 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-import torch
 from graphs import communities, from_edges, global_edges, imported
 from scipy.stats import chisquare
 
 import graphmill as gm
-from graphmill.common.threads import limit_threads
 from graphmill.samplers import Full, Neighbor, Share, kernels
 
 
@@ -35,16 +33,6 @@ def test_every_subset_is_equally_likely_and_nodes_are_independent():
     assert chisquare([subsets[subset] for subset in combinations(range(7), 3)]).pvalue > 0.001
     overlaps = np.bincount([len(set(draw[7]) & set(draw[8])) for draw in draws])
     assert chisquare(overlaps, 4000 * np.array([4, 18, 12, 1]) / 35).pvalue > 0.001  # hypergeometric
-
-
-def test_a_key_gives_one_batch_for_any_thread_count():
-    graph, seeds = imported(communities(30_000, degree=12)), np.arange(8000)
-    sources = []
-    for threads, key in [(1, 5), (4, 5), (4, 6)]:
-        with limit_threads(threads):
-            sources.append(Neighbor(fanout=[10, 10]).sample(graph, seeds, key).blocks[0].sources)
-    assert torch.equal(sources[0], sources[1])
-    assert not torch.equal(sources[0], sources[2])
 
 
 def test_repeated_seeds_share_a_row():

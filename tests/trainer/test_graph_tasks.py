@@ -51,6 +51,7 @@ def test_mpnn_solves_what_only_edge_features_tell():
 
 @pytest.mark.parametrize("kind", ["sum", "mean", "max", "attention"])
 def test_a_readout_pools_each_graph_alone(kind):
+    torch.manual_seed(0)
     x, readout = torch.randn(5, 3), _Readout(kind, 3, 0, 4, 2, size=2.5)
     graphs = Block(torch.tensor([0, 2, 2, 5]), torch.arange(5).int(), torch.zeros(3).int(), 5)
     pool = {"sum": lambda rows, _: rows.sum(0) / 2.5, "mean": torch.mean, "max": torch.amax}.get(

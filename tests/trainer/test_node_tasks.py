@@ -83,6 +83,7 @@ def test_learned_rows_follow_ids_into_another_graph():
 
 
 def test_learned_rows_step_as_under_torchs_sparse_adam():
+    torch.manual_seed(0)
     network, twin = Mlp(layers=1, hidden=2).build(2, 2), NodeTable(6, 2)
     network.table = NodeTable(6, 2)
     twin.load_state_dict(network.table.state_dict())

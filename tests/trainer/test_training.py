@@ -118,6 +118,7 @@ def test_a_loader_feeds_a_loop_of_the_users_own():
     tables = communities()
     graph, rows = imported(tables), {row["id"]: row for row in tables["nodes"].to_pylist()}
     loader = gm.Loader(graph, gm.samplers.Neighbor(fanout=[5], batch_size=64))
+    torch.manual_seed(0)
     head = torch.nn.Linear(loader.num_features, len(loader.classes))
     optimizer, orders = torch.optim.Adam(head.parameters(), 0.1), []
     for _ in range(5):
