@@ -58,6 +58,7 @@ def test_split_names_are_forgiving_and_unlabelled_rows_are_left_out():
         ("split", ["test"] * 60, "No labelled node falls in the training split"),
         ("label", ["a"] * 60, "1 distinct values"),
         ("label", np.linspace(0, 1, 60), "amounts and not classes"),
+        ("label", np.float16([0, 1] * 30), "has the type halffloat"),
         ("label", [[[1]]] * 60, "has the type list"),
         ("label", [[0, 1] * 5001] * 60, "10,002 flags, but the limit is 10,000"),
     ],

@@ -186,7 +186,7 @@ class ClassSets(_Classed):
 
 def _distinct(label: str, seen: pa.ChunkedArray) -> list[Any]:
     place, kind = f"The label column {label!r}", seen.type
-    if not (is_text(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
+    if not (is_text(kind) or pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64())):
         raise InputError(f"{place} has the type {kind}. Classes must be integers, text or booleans.")
     distinct = pc.unique(seen)
     values = sorted(distinct[: MAX_CLASSES + 1].to_pylist())
