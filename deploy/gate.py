@@ -78,7 +78,8 @@ class Gate:
         if version.trained_on == str(problem.graph) and model.description.task == problem.recipe.task:
             # Its stored scores are for these very rows.
             return partial(_known, version.metrics.get("val") or "there are no validation rows")
-        is_seen = np.isin(splits.val, moved_rows(model, version.trained_on, problem))
+        moved = moved_rows(model, version.trained_on, problem)
+        is_seen = np.isin(splits.val, [] if moved is None else moved)  # a doubt favours the promoted model
         if is_seen.any():
             if is_seen.all():
                 return partial(_known, "it was trained on all the validation rows")

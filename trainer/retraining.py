@@ -44,10 +44,10 @@ def _label(objective: Objective) -> tuple[object, ...]:
     return getattr(objective, "label", None), *form
 
 
-def moved_rows(model: Model, its_graph: str, problem: Problem) -> np.ndarray:
+def moved_rows(model: Model, its_graph: str, problem: Problem) -> np.ndarray | None:
     """Return the problem's held-out rows that the model was trained on, as when a split is drawn again.
 
-    None can be found if `its_graph`, the version that it was trained on, has gone.
+    Return None if `its_graph`, the version that it was trained on, has gone.
     """
     was, now, graph = model.description.task, problem.recipe.task, problem.graph
     held_out = np.concatenate([problem.splits.val, problem.splits.test])
@@ -61,7 +61,7 @@ def moved_rows(model: Model, its_graph: str, problem: Problem) -> np.ndarray:
             return held_out[:0]
         trained = row_keys(old, was.table(old))[was.splits(old).train]
     except InputError:
-        return held_out[:0]
+        return None
     keys = row_keys(graph, now.table(graph))
     # Parallel edges share a key, and may lie in several splits.
     return held_out[np.isin(keys[held_out], trained[~np.isin(trained, keys[problem.splits.train])])]
@@ -104,8 +104,10 @@ def started_from(model: Model, its_graph: str, problem: Problem) -> tuple[Proble
         encoder.parts, encoder.is_sparse = kept.parts, kept.is_sparse
     if (start := _carried_over(model.network_for(graph).state_dict(), old, new)) is None:
         return problem, "it has another architecture"
-    if moved := len(moved_rows(model, its_graph, problem)):
-        return problem, f"it was trained on {moved:,} of the rows that are now held out"
+    if (moved := moved_rows(model, its_graph, problem)) is None:
+        return problem, f"{its_graph} has gone, so it may have been trained on rows that are now held out"
+    if len(moved):
+        return problem, f"it was trained on {len(moved):,} of the rows that are now held out"
     return replace(problem, blueprint=new, start={name: weight.numpy() for name, weight in start.items()}), ""
 
 

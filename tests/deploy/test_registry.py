@@ -1,4 +1,5 @@
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -110,6 +111,13 @@ def test_rows_that_the_promoted_model_trained_on_flatter_neither_it_nor_a_warm_s
         for scores in (gm.load_model(result.model).predict()["score_1"] for result in (second, first))
     )
     assert f"is {ours:.4g}, and model@1 scores {theirs:.4g}" in verdict(second)
+
+
+def test_a_model_whose_training_rows_cannot_be_found_gives_no_warm_start():
+    first = train(communities(), **GOOD)
+    shutil.rmtree(first.graph)
+    second = train(communities(seed=1), **GOOD, release={"warm_start": True})
+    assert "has gone, so it may have been trained on" in Workspace().run(second.run).log()
 
 
 def test_a_window_of_time_warm_starts_as_it_slides_forward_but_not_back():
