@@ -41,13 +41,16 @@ def gpu(monkeypatch):
     from graphmill.trainer.gpu import runtime
 
     monkeypatch.setattr("graphmill.common.devices.gpu_count", lambda: 1)
-    if not HAS_GPU:
-        from simulated_gpu import SimulatedGpu, speed_up_interpreter
+    if HAS_GPU:
+        yield runtime.Gpu()
+        return
+    from simulated_gpu import DeviceRules, SimulatedGpu, is_on_gpu, speed_up_interpreter
 
-        speed_up_interpreter(monkeypatch)
-        monkeypatch.setattr(runtime, "Gpu", SimulatedGpu)
-        monkeypatch.setattr("graphmill.trainer.ops.backend.is_on_gpu", lambda tensor: True)
-    return runtime.Gpu()
+    speed_up_interpreter(monkeypatch)
+    monkeypatch.setattr(runtime, "Gpu", SimulatedGpu)
+    monkeypatch.setattr("graphmill.trainer.ops.backend.is_on_gpu", is_on_gpu)
+    with DeviceRules():
+        yield SimulatedGpu()
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> Non
     """Queue `kernel` on the current stream of its first argument's device."""
     if programs:
         with _lock, torch.cuda.device_of(arguments[0]):
-            kernel[(programs,)](*arguments, **constants)
+            # Triton 3.9 warns unless it is told this, and later ones stop fusing multiplies with adds.
+            kernel[(programs,)](*arguments, **constants, enable_fp_fusion=True)
 
 
 def rows_per_tile(values_per_row: int) -> int:

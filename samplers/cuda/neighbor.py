@@ -16,7 +16,8 @@ from graphmill.samplers.layered import Neighbor
 from graphmill.storage.graph import Graph
 from graphmill.storage.relational import RelationalTopology
 
-_MAX_PADDED_ROWS = 2**21  # of a layer's output; beyond this, room for the worst case costs too much memory
+# Of one layer. Beyond these, room for the worst case costs too much, and `relabel` counts in 32 bits.
+_MAX_PADDED_ROWS, _MAX_PADDED_EDGES = 2**21, 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +49,12 @@ class DeviceNeighbor:
         ):
             return False
         rows = -(-sampler.batch_size // share.size)
-        for fanout in sampler.fanout[:-1]:
-            rows = min(rows * (1 + fanout), graph.num_nodes)
-        return rows <= _MAX_PADDED_ROWS
+        for fanout in sampler.fanout:
+            rows = min(rows, graph.num_nodes)
+            if rows > _MAX_PADDED_ROWS or rows * fanout > _MAX_PADDED_EDGES:
+                return False
+            rows *= 1 + fanout
+        return True
 
     def request(self, step: Step, share: Share) -> Request:
         """Return a step in tensors on the host."""

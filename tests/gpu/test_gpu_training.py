@@ -52,9 +52,8 @@ def losses(result):
 @pytest.fixture
 def on_cpu(monkeypatch):
     def call(function, *arguments, **options):
-        with monkeypatch.context() as patch:
+        with monkeypatch.context() as patch, torch._C.DisableTorchFunction():
             patch.setattr(devices, "gpu_count", lambda: 0)
-            patch.setattr("graphmill.trainer.ops.backend.is_on_gpu", lambda tensor: False)
             return function(*arguments, **options)
 
     return call
@@ -133,6 +132,25 @@ def test_types_reverse_relations_and_times_train_and_predict_as_on_the_cpu(gpu, 
     np.testing.assert_allclose(*scores, atol=1e-4)
 
 
+def test_a_step_that_is_not_recorded_may_draw_any_number_of_masks(gpu, on_cpu, monkeypatch):
+    monkeypatch.setattr("graphmill.trainer.ops.backend._KEYS_PER_STEP", 1)  # as with hundreds of relations
+    chosen = settings(max_steps=1) | {"model": {"type": "mpnn", "hidden": 4}}
+    tables = with_column(TABLES, "split", ["train"] * 20 + [None] * 70)
+    assert losses(train(tables, **chosen)) == pytest.approx(losses(on_cpu(train, tables, **chosen)), rel=1e-4)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="only CUDA has a generator of its own")
+def test_torchs_own_dropout_follows_the_steps_seed(gpu):
+    def mask(seed):
+        torch.default_generator.manual_seed(seed)
+        with gpu.seeded():
+            return torch.dropout(torch.ones(99, device=gpu.device), 0.5, True).tolist()
+
+    before = torch.cuda.get_rng_state()
+    assert mask(1) == mask(1) != mask(2)
+    assert torch.equal(torch.cuda.get_rng_state(), before)
+
+
 def test_a_model_that_is_not_fused_trains_on_a_shard(gpu, on_cpu):
     model = {"type": "gatv2", "hidden": 4, "heads": 2, "dropout": 0}  # a shard would draw other masks
     sections = settings(max_steps=2) | {"model": model}
@@ -186,9 +204,11 @@ def test_weights_spoiled_by_the_last_step_before_a_checkpoint_are_not_saved(gpu,
 def test_sampled_validation_reads_through_the_cache(gpu, on_cpu, monkeypatch):
     monkeypatch.setattr(evaluation, "_CHEAP_EDGES", 0)
     monkeypatch.setattr(scorer, "FANOUT", 2)
-    chosen = settings(max_steps=1) | {"resources": {"graph_gb_per_gpu": 6e-6}}
+    chosen = settings(epochs=2, max_steps=4) | {"resources": {"graph_gb_per_gpu": 6e-6}}
     actual, expected = train(TABLES, **chosen), on_cpu(train, TABLES, **chosen)
-    assert actual.epochs[0]["val"]["loss"] != pytest.approx(actual.metrics["val"]["loss"], rel=1e-3)
+    assert actual.metrics["val"]["loss"] not in [
+        pytest.approx(e["val"]["loss"], rel=1e-3) for e in actual.epochs
+    ]
     assert actual.epochs[0]["val"] == pytest.approx(expected.epochs[0]["val"], rel=1e-3)
 
 

@@ -36,6 +36,16 @@ def test_the_hottest_nodes_are_those_that_send_most(directed, expected):
     assert hottest(graph, 1).tolist() == graph.find([expected]).tolist()
 
 
+def test_the_host_and_the_device_do_not_mix(gpu):
+    """On a simulated GPU, the other tests rely on this to find a tensor that was left behind."""
+    here, there = torch.ones(2), gpu.upload(torch.ones(2)) * 2
+    assert (there + torch.ones(2, device=there.device) + here.to(there)).cpu().numpy().tolist() == [4, 4]
+    with pytest.raises(RuntimeError, match="device"):
+        there + here
+    with pytest.raises(TypeError, match="device"):
+        there.numpy()
+
+
 @pytest.mark.parametrize("hot", [[], [1, 4, 9], range(10)])
 def test_only_cold_rows_cross_to_the_device(gpu, hot, monkeypatch):
     host, rows = torch.randn(10, 3), torch.tensor([4, 0, 9, 7, -1, -1]).int()

@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,6 +67,12 @@ def test_workers_requests_keep_one_shape_and_count_each_seed_once():
     assert {request.seeds.shape for request in requests} == {(3,)}
     assert sorted(torch.cat([request.seeds[request.weights > 0] for request in requests])) == list(seeds)
     assert sum(request.weights.sum() for request in requests) == pytest.approx(3)
+
+
+@pytest.mark.parametrize(("fanout", "fits"), [([15, 10, 5], True), ([25, 25], True), ([25, 25, 1000], False)])
+def test_batches_that_could_be_huge_are_left_to_the_cpu(fanout, fits):
+    graph = SimpleNamespace(topology=None, num_nodes=10**8)
+    assert DeviceNeighbor.can_replace(Neighbor(fanout=fanout, batch_size=1024), graph, Share()) == fits
 
 
 @pytest.mark.parametrize("degrees", [[0, 1, 4, 0, 9, 0], [0, 0], []])

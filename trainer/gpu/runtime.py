@@ -47,6 +47,17 @@ class Gpu:
             tensor.record_stream(self._compute)  # or its memory could be reused while a step reads it
         return result
 
+    @contextmanager
+    def seeded(self) -> Iterator[None]:
+        """Lend the CPU's seed to this GPU's generator, which torch's dropout in a user's model draws from."""
+        generator = torch.cuda.default_generators[self.device.index]
+        before = generator.get_state()
+        generator.manual_seed(torch.initial_seed())
+        try:
+            yield
+        finally:
+            generator.set_state(before)
+
     def capture(self, function: Callable[[], Result]) -> tuple[Callable[[], Any], Result]:
         """Record `function` as a CUDA graph. Return its replay, and the result that each replay refills."""
         stream, graph = torch.cuda.Stream(self.device), torch.cuda.CUDAGraph()

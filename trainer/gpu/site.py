@@ -86,6 +86,11 @@ class GpuSite(Site):
         return self._feed(lambda request: self._with_rows(neighbor.sample(self._upload(request))), requests)
 
     def backward(self, loss_of: Loss, work: Request | _Fed, parameters: Sequence[nn.Parameter]) -> Tensor:
+        if not self._neighbor:
+            with self._gpu.seeded():
+                (loss := loss_of(*self._inputs(work))).backward()
+            return loss.detach()
+
         def step(work: Request | _Fed, keys: Tensor) -> tuple[Tensor, list[Tensor | None]]:
             for parameter in parameters:
                 parameter.grad = None  # recording runs this twice
@@ -95,8 +100,6 @@ class GpuSite(Site):
             return loss.detach(), [parameter.grad for parameter in parameters]
 
         keys = self._upload(draw_keys())
-        if not self._neighbor:
-            return step(work, keys)[0]
         self._replay = self._replay or Replay(self._gpu, step, work, keys)
         loss, grads = self._replay(work, keys)
         for parameter, grad in zip(parameters, grads, strict=True):

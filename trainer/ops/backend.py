@@ -11,7 +11,7 @@ from torch import Tensor
 from graphmill.trainer.ops import cpu
 
 _KEY_BOUND = 2**62
-_KEYS_PER_STEP = 256  # the deepest model, of 64 layers, uses 128
+_KEYS_PER_STEP = 256  # the deepest model that can be recorded, of 64 layers, uses 128
 
 _given_keys: ContextVar[Iterator[Tensor] | None] = ContextVar("given_keys", default=None)
 
@@ -38,7 +38,8 @@ def dropout_key(like: Tensor, rate: float) -> Tensor:
     if not rate:
         return like.new_zeros((), dtype=torch.int64)
     given = _given_keys.get()
-    return next(given) if given else torch.randint(_KEY_BOUND, ()).to(like.device)
+    # Filling, unlike copying to a GPU, does not make the host wait.
+    return next(given) if given else like.new_full((), int(torch.randint(_KEY_BOUND, ())), dtype=torch.int64)
 
 
 def draw_keys() -> Tensor:

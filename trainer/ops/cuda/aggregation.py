@@ -6,6 +6,7 @@ from torch import Tensor
 
 from graphmill.common.cuda.launch import launch, span
 from graphmill.samplers import Block
+from graphmill.samplers.cuda import DeviceBlock
 from graphmill.samplers.cuda.kernels import transpose
 from graphmill.trainer.ops.cuda.tiles import add_compensated, gather, load_extents, tile_for
 
@@ -18,7 +19,11 @@ def aggregate(x: Tensor, block: Block, weights: Tensor | None) -> Tensor:
 
 def aggregate_backward(grad: Tensor, block: Block, weights: Tensor | None) -> Tensor:
     """Gather along the reversed edges. An atomic scatter would add in a different order each time."""
-    offsets, destinations, edges = transpose(block.offsets, block.sources, block.num_src)
+    offsets, destinations, edges = (
+        block.transposed  # which it keeps, for other layers
+        if isinstance(block, DeviceBlock)
+        else transpose(block.offsets, block.sources, block.num_src)
+    )
     if weights is None:
         return _sum_edges(
             grad, offsets, destinations, (1 / block.offsets.diff()).index_select(0, destinations)
