@@ -42,6 +42,25 @@ def attend(x, block, source, destination):
     return torch.einsum("vuh,uhw->vhw", attention, values).flatten(1)
 
 
+def attend_pairs(x, own, block, vectors, kept=1):
+    counts = adjacency(block) + functional.one_hot(block.selves.long(), block.num_src)
+    pairs = functional.leaky_relu(x[None] + own[:, None], 0.2).unflatten(2, vectors.shape)
+    attention = ((pairs * vectors).sum(3) + counts.log()[..., None]).softmax(1) * kept
+    return torch.einsum("vuh,uhw->vhw", attention, x.unflatten(1, vectors.shape)).flatten(1)
+
+
+def summarise_pairs(x, own, block):
+    counts, pairs = adjacency(block)[..., None], x[None] + own[:, None]
+    shares = counts / counts.sum(1, keepdim=True).clamp(min=1)
+    shares = shares if block.weights is None else adjacency(block, block.weights)[..., None]
+    mean = (shares * pairs).sum(1)
+    extremes = [
+        (sign * (sign * pairs).masked_fill(counts == 0, -torch.inf).amax(1)).where(counts.any(1), 0)
+        for sign in (1, -1)
+    ]
+    return torch.cat([mean, *extremes, ((shares * (pairs - mean[:, None]) ** 2).sum(1) + 1e-5).sqrt()], 1)
+
+
 def network(settings, weights, x, blocks):
     """Run a stack from its settings and its state dict."""
     for i, block in enumerate(blocks):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from inspect import isfunction
 from types import SimpleNamespace
@@ -26,6 +27,15 @@ blocks = pytest.mark.parametrize(
 )
 widths = pytest.mark.parametrize("width", [1, 7, 100])
 backends = pytest.mark.usefixtures("backend")
+# On a GPU, the operations on pairs are made of kernels that the other tests take through every block.
+pair_cases = pytest.mark.parametrize(
+    ("backend", "block"),
+    [
+        *(pytest.param("numba", random_block(rows, 23), id=name) for name, rows in DEGREES.items()),
+        pytest.param("triton", random_block(DEGREES["mixed"], 23), id="triton", marks=pytest.mark.triton),
+    ],
+    indirect=["backend"],
+)
 
 
 @pytest.fixture(params=["numba", pytest.param("triton", marks=pytest.mark.triton)])
@@ -120,6 +130,90 @@ def test_attention_dropout_drops_single_edges_in_both_directions():
 
 
 @backends
+@pair_cases
+@pytest.mark.parametrize(("heads", "width"), [(1, 1), (3, 7), (4, 16), (2, 50)])
+def test_attention_to_pairs(block, heads, width):
+    assert_same_with_gradients(
+        lambda x, own, vectors: ops.attend_pairs(x, own, block, vectors),
+        lambda x, own, vectors: dense.attend_pairs(x, own, block, vectors),
+        *torch.randn(23 + block.num_dst, heads * width).split([23, block.num_dst]),
+        torch.randn(heads, width) / width**0.5,
+    )
+
+
+@backends
+def test_attention_to_pairs_drops_the_edges_that_dropout_would():
+    block = Block(torch.arange(0, 161, 8), torch.arange(160).int() % 8 + 20, torch.arange(20).int(), 28)
+    looped, kept = block.with_self_loops, torch.zeros(20, 28, 3)
+    torch.manual_seed(1)
+    kept[looped.destinations, looped.sources] = ops.drop_out(torch.ones(180, 3), 0.25)
+
+    def ours(x, own, vectors):
+        torch.manual_seed(1)
+        return ops.attend_pairs(x, own, block, vectors, dropout=0.25)
+
+    inputs = torch.randn(28, 12), torch.randn(20, 12), torch.randn(3, 4)
+    assert_same_with_gradients(ours, lambda x, own, v: dense.attend_pairs(x, own, block, v, kept), *inputs)
+
+
+@backends
+@pair_cases
+@widths
+def test_sum_of_pairs(block, width):
+    weights = torch.randn(block.num_edges)
+    matrix = dense.adjacency(block, weights)
+    assert_same_with_gradients(
+        lambda x, own: ops.sum_pairs(x, own, block, weights),
+        lambda x, own: (matrix[..., None] * (x[None] + own[:, None]).relu()).sum(1),
+        torch.randn(23, width),
+        torch.randn(block.num_dst, width),
+    )
+
+
+@backends
+@pair_cases
+@pytest.mark.parametrize(("width", "is_weighted"), [(1, False), (7, True), (40, False)])
+def test_summary_of_pairs(block, width, is_weighted):
+    """The blocks have parallel edges, which tie for the extremes."""
+    block = replace(block, weights=torch.rand(block.num_edges) / 3) if is_weighted else block
+    assert_same_with_gradients(
+        lambda x, own: ops.summarise_pairs(x, own, block),
+        lambda x, own: dense.summarise_pairs(x, own, block),
+        torch.randn(23, width),
+        torch.randn(block.num_dst, width),
+    )
+
+
+def test_operations_on_pairs_do_not_hide_nan():
+    block, x, own = random_block([30], 2), torch.tensor([[1], [torch.nan]]), torch.zeros(1, 1)
+    assert ops.attend(x, block, *torch.ones(2, 1, 1)).isnan().all()
+    assert ops.attend_pairs(x, own, block, torch.ones(1, 1)).isnan().all()
+    assert ops.sum_pairs(x, own, block, torch.ones(30)).isnan().all()
+    assert ops.summarise_pairs(x, own, block).isnan().any()
+
+
+def test_attention_is_accurate_over_the_whole_range_of_scores():
+    scores = torch.linspace(0, 79, 4000)[:, None]
+    block = Block(torch.arange(4001), torch.arange(4000).int(), torch.full([4000], 4000).int(), 4001)
+    x = torch.cat([torch.cat([scores, 0 * scores], 1), torch.tensor([[0.0, 1.0]])])
+    own_share = ops.attend(x, block, torch.tensor([[1.0, 0.0]]), torch.zeros(1, 2))[:, 1:]
+    torch.testing.assert_close(own_share.double(), (-scores.double()).sigmoid(), rtol=2e-6, atol=0)
+
+
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_a_normalised_change_is_added(dropout):
+    def ours(state, x, bias, scale, shift):
+        torch.manual_seed(1)
+        return ops.add_normalised(state, x.clone(), bias, SimpleNamespace(weight=scale, bias=shift), dropout)
+
+    def formula(state, x, bias, *affine):
+        torch.manual_seed(1)
+        return state + torch.layer_norm(x + bias, [7], *affine) * ops.drop_out(torch.ones(50, 7), dropout)
+
+    assert_same_with_gradients(ours, formula, *torch.randn(2, 50, 7), *torch.randn(3, 7))
+
+
+@backends
 @pytest.mark.parametrize("groups", [1, 3])
 @pytest.mark.parametrize("rows", [0, 9, 5000])
 def test_linear(groups, rows):
@@ -200,13 +294,23 @@ def test_a_million_neighbours_sum_without_drift():
     assert_close(ops.attend(x, block, *torch.ones(2, 1, 4)), torch.full((1, 4), 0.1, dtype=torch.float64))
 
 
+def test_a_million_pairs_sum_without_drift():
+    block, x, own = random_block([1_000_000], 50), torch.full((50, 4), 0.1), torch.zeros(1, 4)
+    expected = x[:1].double()
+    assert_close(ops.attend_pairs(x, own, block, torch.ones(1, 4)), expected)
+    assert_close(ops.sum_pairs(x, own, block, torch.full([1_000_000], 1e-6)), expected)
+    assert_close(ops.summarise_pairs(x, own, block)[:, :4], expected)
+
+
 def test_results_are_identical_for_any_thread_count():
-    block, results = random_block([9] * 4000, 5000), []
+    block, weights, results = random_block([9] * 4000, 5000), torch.ones(36_000), []
     leaves = [torch.randn(shape, requires_grad=True) for shape in [(5000, 64), (4, 64), (4, 64), (256,)]]
     for threads in (1, 3):
         torch.manual_seed(1)
         with limit_threads(threads):
             out = ops.activate(ops.attend(leaves[0], block, leaves[1], leaves[2], 0.2), leaves[3], 0.5)
+            pairs = ops.attend_pairs(leaves[0], out[:, :64], block, leaves[1][:, :16], 0.2)
+            out = ops.summarise_pairs(leaves[0], ops.sum_pairs(leaves[0], pairs, block, weights), block)
             results.append([out, *torch.autograd.grad(out, leaves, torch.ones_like(out))])
     assert all(map(torch.equal, *results))
 
@@ -237,16 +341,17 @@ def test_memory_is_recycled_only_when_nothing_refers_to_it():
 def test_the_wrong_number_of_rows_is_refused():
     with pytest.raises(ValueError, match="reads 23 rows"):
         ops.aggregate(torch.ones(22, 4), random_block([1], 23))
+    with pytest.raises(ValueError, match="23 sources and 1 destinations"):
+        ops.summarise_pairs(torch.ones(23, 4), torch.ones(2, 4), random_block([1], 23))
 
 
 @blocks
 @widths
-@pytest.mark.parametrize("operation", ["max", "min"])
-def test_the_extremes_of_messages_and_their_gradients(block, width, operation):
+def test_the_greatest_messages_and_their_gradients(block, width):
     messages = torch.randn(block.num_edges, width, requires_grad=True)
     rows = messages.split(block.counts.tolist()) if block.num_dst else []
-    each = [getattr(row, operation)(0).values if len(row) else messages.new_zeros(width) for row in rows]
+    each = [row.max(0).values if len(row) else messages.new_zeros(width) for row in rows]
     expected = torch.cat([messages[:0], *(row[None] for row in each)])
-    found, grad = getattr(ops, f"{operation}_edges")(messages, block), torch.randn_like(expected)
+    found, grad = ops.max_edges(messages, block), torch.randn_like(expected)
     assert torch.equal(found, expected)
     assert torch.equal(*(torch.autograd.grad(out, messages, grad)[0] for out in (found, expected)))

@@ -270,6 +270,17 @@ def test_inference_matches_the_formula_in_any_order_of_nodes_and_edges(name, mon
         )
 
 
+@pytest.mark.parametrize("name", ["gatv2", "mpnn", "pna"])
+@pytest.mark.parametrize("seeds", [[9, 2], range(NODES)[::-1]], ids=["few", "all"])
+def test_training_maps_only_the_destinations_and_agrees_with_inference(name, seeds):
+    graph, settings = small_graph(), {"layers": 2, "hidden": WIDTH, "residual": True} | CASES[name][0]
+    torch.manual_seed(0)
+    layer = TypeAdapter(AnyArchitecture).validate_python(settings).build(3, 2).eval().layers[0]
+    batch = Neighbor(fanout=[2]).sample(graph, np.array(seeds), key=0)
+    (block,), x = SideInputs(Encoders(), True).add_to_batch(graph, batch).blocks, torch.tensor(X).float()
+    torch.testing.assert_close(layer(x, block), layer.from_prepared(layer.prepare(x), block))
+
+
 @pytest.mark.parametrize("name", ["gcn", "gcn walk", "sage sum"])
 def test_a_sampled_layer_is_unbiased(name):
     graph = small_graph()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated, Literal
 
 import torch
@@ -46,30 +47,37 @@ class _Settling(Network):
 
     def propagate(self, x: ops.Rows, blocks: Sequence[Block]) -> Tensor:
         x, (block,) = rows_in_use(x, blocks, exactly=True)
-        drive = ops.project(x, self.start) + self.bias
+        drive = ops.project(x, self.start).add_(self.bias)
         weight = self.weight * (self.settings.contraction / torch.linalg.matrix_norm(self.weight, 2))
 
         def step(state: Tensor) -> Tensor:
-            return drive.addmm(ops.aggregate(state, block), weight).tanh()
+            return ops.linear(ops.aggregate(state, block), weight).add_(drive).tanh_()
 
         with torch.no_grad():
             state = self._settle(step, drive.tanh())
         if torch.is_grad_enabled():
             # The gradient at the fixed point solves g = incoming + Jᵀg, so no earlier step is kept.
-            probed = step(probe := state.clone().requires_grad_())
+            heard = ops.aggregate(probe := state.clone().requires_grad_(), block)
             state = step(state)
-            state.register_hook(
-                lambda incoming: self._settle(
-                    lambda g: incoming + torch.autograd.grad(probed, probe, g, retain_graph=True)[0], incoming
-                )
-            )
+            slope, back = 1 - state.detach().square(), weight.detach().T
+
+            def step_back(incoming: Tensor, g: Tensor) -> Tensor:
+                (earlier,) = torch.autograd.grad(heard, probe, ops.linear(g * slope, back), retain_graph=True)
+                return earlier.add_(incoming)
+
+            state.register_hook(lambda incoming: self._settle(partial(step_back, incoming), incoming.clone()))
         dropout = self.settings.dropout
         return ops.drop_out(state, dropout) if self.training and dropout else state
 
     def _settle(self, step: Callable[[Tensor], Tensor], value: Tensor) -> Tensor:
+        """It uses `value` as scratch."""
         tolerance = self.settings.tolerance
         for _ in range(2 * math.ceil(math.log(tolerance, self.settings.contraction)) if len(value) else 0):
             value, before = step(value), value
-            if not (value - before).abs().max() > tolerance * value.abs().max():
+            if not _largest(before.sub_(value)) > tolerance * _largest(value):
                 break
         return value
+
+
+def _largest(values: Tensor) -> float:
+    return max(map(abs, torch.stack(values.aminmax()).tolist()))

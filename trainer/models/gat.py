@@ -6,15 +6,14 @@ from typing import ClassVar, Literal, Self
 import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor
-from torch.nn import functional
 
 from graphmill.common.section import Probability
 from graphmill.samplers import Block
 from graphmill.trainer import ops
 from graphmill.trainer.models.layer import Layer, ProductLast, Shape, edge_weight, glorot
+from graphmill.trainer.models.pairs import PairLayer, with_edge_features
 from graphmill.trainer.models.relational import PerRelation
 from graphmill.trainer.models.stack import Framed
-from graphmill.trainer.ops.cpu.attention import SLOPE
 
 
 class _Attentive(Framed):
@@ -73,6 +72,11 @@ class GatLayer(ProductLast):
         self.weight = glorot(self.inputs, self.outputs)
         self.attention = glorot(2, self.heads, self.outputs // self.heads)  # for sources and destinations
 
+    def projects_first(self, sources: int, destinations: int, edges: int) -> bool:
+        # Each head sums all of a raw row, but only its own part of a projected one.
+        saves_sums = self.heads > 1 and self.inputs >= self.outputs and sources <= 2 * destinations
+        return saves_sums or super().projects_first(sources, destinations, edges)
+
     def passed(self, x: Tensor, block: Block) -> tuple[Tensor, Tensor]:
         # a · (x W) = (W a) · x, so the raw rows give the scores, and only destinations are projected.
         by_head = self.weight.view(self.inputs, self.heads, -1).transpose(0, 1)
@@ -103,33 +107,21 @@ class _EdgeGatLayer(GatLayer):
         return True
 
     def pass_projected(self, projected: list[Tensor], block: Block) -> Tensor:
-        looped = block.with_self_loops
-        messages = ops.at_sources(projected[0], looped)
-        if self.edge_weight is not None and block.edge_features is not None:
-            places = torch.arange(block.num_edges, device=messages.device) + block.destinations + 1
-            messages = messages.index_add(0, places, block.edge_features @ self.edge_weight)
-        scores = self._score(messages, projected, looped)
-        return ops.attend_edges(messages, scores, looped, self._rate)
-
-    def _score(self, messages: Tensor, projected: list[Tensor], looped: Block) -> Tensor:
-        own = self._dot(ops.take(projected[0], looped.selves), self.attention[1])
-        scores = self._dot(messages, self.attention[0]) + ops.at_destinations(own, looped)
-        return functional.leaky_relu(scores, SLOPE)
-
-    def _dot(self, rows: Tensor, by_head: Tensor) -> Tensor:
-        return ops.linear(rows, torch.block_diag(*by_head).T)
+        x, block = with_edge_features(projected[0], block, self.edge_weight)
+        return super().pass_projected([x], block)
 
 
-class _Gatv2Layer(_EdgeGatLayer):
+class _Gatv2Layer(PairLayer):
     """The score is `attention · leaky_relu(x[u] @ weight + x[v] @ query)`: each node ranks in its own way."""
 
     def __init__(self, settings: _Attentive, shape: Shape) -> None:
-        super().__init__(settings, shape)
-        self.query, self.attention = glorot(self.inputs, self.outputs), glorot(*self.attention.shape[1:])
+        super().__init__(shape, shape.outputs)
+        heads, self.attention_dropout = 1 if shape.last else settings.heads, settings.attention_dropout
+        self.weight, self.query = glorot(self.inputs, self.outputs), glorot(self.inputs, self.outputs)
+        self.attention = glorot(heads, self.outputs // heads)
 
-    def project(self, x: ops.Rows) -> list[Tensor]:
-        return [ops.project(x, self.weight), ops.project(x, self.query)]
+    def maps(self) -> list[Tensor]:
+        return [self.weight, self.query]
 
-    def _score(self, messages: Tensor, projected: list[Tensor], looped: Block) -> Tensor:
-        queries = ops.at_destinations(ops.take(projected[1], looped.selves), looped)
-        return self._dot(functional.leaky_relu_(queries.add_(messages), SLOPE), self.attention)
+    def gather(self, sent: Tensor, block: Block, own: list[Tensor]) -> Tensor:
+        return ops.attend_pairs(sent, own[0], block, self.attention, self.attention_dropout * self.training)

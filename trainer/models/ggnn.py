@@ -37,6 +37,14 @@ class _Step(Hop):
         return [ops.dense_rows(x) if self.start is None else ops.project(x, self.start)]
 
     def from_prepared(self, prepared: list[Tensor], block: Block) -> Tensor:
-        heard = ops.linear(ops.aggregate(prepared[0], block, block.sum_weights), self.weight)
-        state = self.gru(heard, ops.take(prepared[0], block.selves))
+        heard = ops.aggregate(prepared[0], block, block.sum_weights)
+        state = self._update(heard, ops.take(prepared[0], block.selves))
         return ops.drop_out(state, self.dropout) if self.training and self.dropout else state
+
+    def _update(self, heard: Tensor, state: Tensor) -> Tensor:
+        """`gru(heard @ weight, state)`, in quicker products than torch's, and one fewer."""
+        gru = self.gru
+        told = ops.linear(heard, self.weight @ gru.weight_ih.T).add_(gru.bias_ih).chunk(3, dim=1)
+        known = ops.linear(state, gru.weight_hh.T).add_(gru.bias_hh).chunk(3, dim=1)
+        reset, keep = (told[0] + known[0]).sigmoid_(), (told[1] + known[1]).sigmoid_()
+        return told[2].addcmul(reset, known[2]).tanh_().lerp(state, keep)

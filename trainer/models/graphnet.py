@@ -1,7 +1,8 @@
 """A graph network (Battaglia et al. 2018): edges, nodes and the whole graph each have a state."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -60,7 +61,9 @@ class _GraphNetwork(Network):
 
 def _start(features: Tensor | None, weight: Tensor, rows: int) -> Tensor:
     """The weight's last row is a bias."""
-    return weight[-1].expand(rows, -1) if features is None else weight[-1].addmm(features, weight[:-1])
+    if features is None:
+        return weight[-1].expand(rows, -1)
+    return ops.linear(features, weight[:-1]).add_(weight[-1])
 
 
 class _Round(nn.Module):
@@ -74,26 +77,57 @@ class _Round(nn.Module):
             1 + settings.edges_to_nodes + settings.global_to_nodes,
             1 + settings.nodes_to_global + settings.edges_to_global,
         )
-        self.edge, self.node, self.graph = (
-            nn.Sequential(
-                nn.Linear(n * width, width), nn.ReLU(), nn.Linear(width, width), nn.LayerNorm(width)
-            )
-            for n in counts
-        )
+        self.edge, self.node, self.graph = (_Update(count, width, settings.dropout) for count in counts)
 
     def forward(
         self, edges: Tensor, nodes: Tensor, graphs: Tensor, block: Block, pooling: Block
     ) -> tuple[Tensor, ...]:
-        on, shared = self.settings, ops.at_destinations(graphs, pooling)
-        heard = [ops.at_sources(nodes, block), ops.at_destinations(nodes, block)] if on.nodes_to_edges else []
-        heard += [ops.at_destinations(shared, block)] if on.global_to_edges else []
-        edges = self._update(self.edge, edges, heard)
-        incoming = ops.sum_edges(edges, block)
-        nodes = self._update(self.node, nodes, [incoming] * on.edges_to_nodes + [shared] * on.global_to_nodes)
-        pooled = [nodes] * on.nodes_to_global + [incoming] * on.edges_to_global
-        return edges, nodes, self._update(self.graph, graphs, [ops.aggregate(x, pooling) for x in pooled])
+        on, maps = self.settings, self.edge.maps()
+        heard = ops.linear(edges, next(maps))
+        if on.nodes_to_edges:
+            heard += ops.at_sources(ops.linear(nodes, next(maps)), block)
+        received = [ops.linear(nodes, next(maps))] if on.nodes_to_edges else []
+        received += (
+            [ops.at_destinations(ops.linear(graphs, next(maps)), pooling)] if on.global_to_edges else []
+        )
+        if received:
+            heard += ops.at_destinations(reduce(Tensor.add_, received), block)
+        edges = self.edge.added_to(edges, heard)
 
-    def _update(self, mlp: nn.Module, state: Tensor, heard: list[Tensor]) -> Tensor:
-        change = mlp(torch.cat([state, *heard], dim=1))
-        dropout = self.settings.dropout
-        return state + (ops.drop_out(change, dropout) if self.training and dropout else change)
+        incoming, maps = ops.sum_edges(edges, block), self.node.maps()
+        heard = ops.linear(nodes, next(maps))
+        if on.edges_to_nodes:
+            heard += ops.linear(incoming, next(maps))
+        if on.global_to_nodes:
+            heard += ops.at_destinations(ops.linear(graphs, next(maps)), pooling)
+        nodes = self.node.added_to(nodes, heard)
+
+        maps = self.graph.maps()
+        heard = ops.linear(graphs, next(maps))
+        for rows in [nodes] * on.nodes_to_global + [incoming] * on.edges_to_global:
+            heard += ops.linear(ops.aggregate(rows, pooling), next(maps))
+        return edges, nodes, self.graph.added_to(graphs, heard)
+
+
+class _Update(nn.Sequential):
+    """Adds to a state an MLP of several rows side by side.
+
+    Its first layer is a sum of a map of each, so that a node's or a graph's row is mapped only once.
+    """
+
+    def __init__(self, parts: int, width: int, dropout: float) -> None:
+        super().__init__(
+            nn.Linear(parts * width, width), nn.ReLU(), nn.Linear(width, width), nn.LayerNorm(width)
+        )
+        self.dropout = dropout
+
+    def maps(self) -> Iterator[Tensor]:
+        """Yield the first layer's weight for the state, and then for each row beside it."""
+        first = cast(nn.Linear, self[0])
+        return iter(first.weight.T.split(first.out_features))
+
+    def added_to(self, state: Tensor, heard: Tensor) -> Tensor:
+        """`heard` is the sum of the maps, and is used as scratch."""
+        first, _, second, norm = cast(Any, self)
+        change = ops.linear(ops.activate(heard, first.bias), second.weight.T)
+        return ops.add_normalised(state, change, second.bias, norm, self.dropout * self.training)

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from graphmill.samplers import Block
 from graphmill.trainer import ops
-from graphmill.trainer.models.layer import Layer, Shape, add_edge_features, edge_weight, glorot
+from graphmill.trainer.models.layer import Layer, Shape, glorot
+from graphmill.trainer.models.pairs import PairLayer
 from graphmill.trainer.models.stack import Framed
 
 
 class Pairwise(Framed):
-    """A stack of `PairLayer`s."""
+    """A stack of `MessageLayer`s."""
 
     @property
     def reads_degrees(self) -> bool:
@@ -38,32 +39,28 @@ class Mpnn(Pairwise):
         return _MpnnLayer(shape, self.hidden)
 
 
-class PairLayer(Layer):
-    """`x[v] @ own + gather(x[u] @ ends[0] + x[v] @ ends[1] + edge @ edge_weight for each neighbour u)`"""
-
-    makes_edge_rows = True
+class MessageLayer(PairLayer):
+    """`x[v] @ own + reduce(x[u] @ ends[0] + x[v] @ ends[1] + edge @ edge_weight for each neighbour u)`"""
 
     def __init__(self, shape: Shape, width: int) -> None:
-        super().__init__(shape)
+        super().__init__(shape, width)
         self.own, self.ends = glorot(shape.inputs, shape.outputs), glorot(2, shape.inputs, width)
-        self.edge_weight = edge_weight(shape, width)
 
     @abstractmethod
-    def gather(self, messages: Tensor, block: Block) -> Tensor: ...
+    def reduce(self, sent: Tensor, received: Tensor, block: Block) -> Tensor: ...
 
-    def project(self, x: ops.Rows) -> list[Tensor]:
-        return [ops.project(x, weight) for weight in (self.own, *self.ends)]
+    def maps(self) -> list[Tensor]:
+        return [*self.ends, self.own]
 
-    def pass_projected(self, projected: list[Tensor], block: Block) -> Tensor:
-        own, receiving = (ops.take(projected[i], block.selves) for i in (0, 2))
-        messages = ops.at_sources(projected[1], block).add_(ops.at_destinations(receiving, block))
-        return own + self.gather(add_edge_features(messages, block.edge_features, self.edge_weight), block)
+    def gather(self, sent: Tensor, block: Block, own: list[Tensor]) -> Tensor:
+        return self.reduce(sent, own[0], block).add_(own[1])
 
 
-class _MpnnLayer(PairLayer):
+class _MpnnLayer(MessageLayer):
     def __init__(self, shape: Shape, width: int) -> None:
         super().__init__(shape, width)
         self.inner_bias, self.others = nn.Parameter(torch.zeros(width)), glorot(width, shape.outputs)
 
-    def gather(self, messages: Tensor, block: Block) -> Tensor:
-        return ops.sum_edges(ops.activate(messages, self.inner_bias), block, block.sum_weights) @ self.others
+    def reduce(self, sent: Tensor, received: Tensor, block: Block) -> Tensor:
+        summed = ops.sum_pairs(sent, received + self.inner_bias, block, block.sum_weights)
+        return ops.linear(summed, self.others)

@@ -3,7 +3,6 @@
 from typing import Literal, Self
 
 import numpy as np
-import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
@@ -11,9 +10,7 @@ from graphmill.samplers import Block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
 from graphmill.trainer.models.layer import Layer, Shape, glorot
-from graphmill.trainer.models.mpnn import PairLayer, Pairwise
-
-_LEAST_VARIANCE = 1e-5  # the root has no gradient at zero
+from graphmill.trainer.models.mpnn import MessageLayer, Pairwise
 
 
 class Pna(Pairwise):
@@ -30,17 +27,14 @@ class Pna(Pairwise):
         return _PnaLayer(shape, self.hidden, self.log_degree)
 
 
-class _PnaLayer(PairLayer):
+class _PnaLayer(MessageLayer):
     def __init__(self, shape: Shape, width: int, log_degree: float) -> None:
         super().__init__(shape, width)
         self.others, self.log_degree = glorot(4 * width, 3 * shape.outputs), log_degree
 
-    def gather(self, messages: Tensor, block: Block) -> Tensor:
+    def reduce(self, sent: Tensor, received: Tensor, block: Block) -> Tensor:
         assert block.degrees is not None
-        mean = ops.mean_edges(messages, block)
-        variance = ops.mean_edges(ops.at_destinations(mean, block).sub_(messages).square(), block)
-        extremes = ops.max_edges(messages, block), ops.min_edges(messages, block)
-        summary = torch.cat([mean, *extremes, (variance + _LEAST_VARIANCE).sqrt()], dim=1)
+        summary = ops.summarise_pairs(sent, received, block)
         plain, amplified, attenuated = ops.linear(summary, self.others).chunk(3, dim=1)
         scale = block.degrees.clamp(min=1).log1p()[:, None] / self.log_degree
-        return plain + amplified * scale + attenuated / scale
+        return plain.addcmul(amplified, scale).addcmul_(attenuated, 1 / scale)

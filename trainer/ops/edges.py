@@ -20,7 +20,7 @@ def at_sources(x: Tensor, block: Block) -> Tensor:
 
 def at_destinations(x: Tensor, block: Block) -> Tensor:
     """Map [num_dst, width] to [edges, width]."""
-    return take(x, block.destinations.int())
+    return _AtDestinations.apply(x, block)
 
 
 def sum_edges(messages: Tensor, block: Block, weights: Tensor | None = None) -> Tensor:
@@ -28,18 +28,17 @@ def sum_edges(messages: Tensor, block: Block, weights: Tensor | None = None) -> 
     return aggregate(messages, block.of_edges, weights)
 
 
-def mean_edges(messages: Tensor, block: Block) -> Tensor:
-    weights = (1 / block.counts)[block.destinations] if block.weights is None else block.weights
-    return sum_edges(messages, block, weights)
-
-
 def max_edges(messages: Tensor, block: Block) -> Tensor:
     """Map [edges, width] to each destination's greatest values, or zeros if it has no edges."""
-    return _extremes(messages, block, 1)
-
-
-def min_edges(messages: Tensor, block: Block) -> Tensor:
-    return _extremes(messages, block, -1)
+    if messages.dim() != 2 or len(messages) != block.num_edges:  # kernels do not check bounds
+        raise ValueError(
+            f"the block has {block.num_edges} edges, but the messages are {tuple(messages.shape)}"
+        )
+    if kernels_for(messages) is cpu:
+        return _Maximum.apply(messages.contiguous(), block)
+    out = messages.new_full((block.num_dst, messages.shape[1]), -torch.inf)  # a zero could tie
+    out = out.scatter_reduce(0, block.destinations[:, None].expand_as(messages), messages, "amax")
+    return out.masked_fill(block.counts[:, None] == 0, 0)
 
 
 def attend_edges(messages: Tensor, scores: Tensor, block: Block, dropout: float = 0.0) -> Tensor:
@@ -47,51 +46,32 @@ def attend_edges(messages: Tensor, scores: Tensor, block: Block, dropout: float 
     weights = (scores - at_destinations(max_edges(scores.detach(), block), block)).exp()
     weights = weights / at_destinations(sum_edges(weights, block), block)
     weights = drop_out(weights, dropout) if dropout else weights
-    return sum_edges(_WeighHeads.apply(messages, weights), block)
+    return sum_edges((messages.unflatten(1, (scores.shape[1], -1)) * weights[..., None]).flatten(1), block)
 
 
-def _extremes(messages: Tensor, block: Block, sign: int) -> Tensor:
-    if messages.dim() != 2 or len(messages) != block.num_edges:  # kernels do not check bounds
-        raise ValueError(
-            f"the block has {block.num_edges} edges, but the messages are {tuple(messages.shape)}"
-        )
-    if kernels_for(messages) is cpu:
-        return _Extremes.apply(messages.contiguous(), block, sign)
-    out = messages.new_full((block.num_dst, messages.shape[1]), -sign * torch.inf)  # a zero could tie
-    rows = block.destinations[:, None].expand_as(messages)
-    out = out.scatter_reduce(0, rows, messages, "amax" if sign > 0 else "amin")
-    return out.masked_fill(block.counts[:, None] == 0, 0)
-
-
-class _WeighHeads(Function):
-    """Scales each head's columns. A plain product would fault in three fresh copies of the messages."""
+class _AtDestinations(Function):
+    """The edges are already grouped by destination, which the way back of `take` would do again."""
 
     @staticmethod
-    def forward(ctx: Any, messages: Tensor, weights: Tensor) -> Tensor:
-        ctx.save_for_backward(messages, weights)
-        return _by_head(messages, weights[..., None]).flatten(1)
+    def forward(ctx: Any, x: Tensor, block: Block) -> Tensor:
+        if len(x) != block.num_dst:
+            raise ValueError(f"the block has {block.num_dst} destinations, but there are {len(x)} rows")
+        ctx.block = block
+        return take(x, block.destinations.int())
 
     @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        messages, weights = ctx.saved_tensors
-        weight_grad = _by_head(grad, messages.unflatten(1, (weights.shape[1], -1))).sum(2)
-        return _by_head(grad, weights[..., None]).flatten(1), weight_grad
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return sum_edges(grad, ctx.block), None
 
 
-def _by_head(rows: Tensor, factors: Tensor) -> Tensor:
-    rows = rows.unflatten(1, (factors.shape[1], -1))
-    return torch.mul(rows, factors, out=kernels_for(rows).empty(rows, *rows.shape))
-
-
-class _Extremes(Function):
+class _Maximum(Function):
     @staticmethod
-    def forward(ctx: Any, messages: Tensor, block: Block, sign: int) -> Tensor:
-        out, ctx.places = cpu.maximum(messages, block, sign)
+    def forward(ctx: Any, messages: Tensor, block: Block) -> Tensor:
+        out, ctx.places = cpu.maximum(messages, block)
         ctx.block = block
         return out
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return cpu.maximum_backward(grad.contiguous(), ctx.block, ctx.places), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return cpu.maximum_backward(grad.contiguous(), ctx.block, ctx.places), None

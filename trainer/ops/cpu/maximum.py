@@ -11,12 +11,12 @@ from graphmill.trainer.ops.cpu.buffers import arrays, empty
 from graphmill.trainer.ops.cpu.openmp import in_slices
 
 
-def maximum(messages: Tensor, block: Block, sign: float) -> tuple[Tensor, Tensor]:
-    """Return the values that are greatest when times `sign`, and their places among a destination's edges."""
+def maximum(messages: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+    """Return the greatest values, and their places among a destination's edges."""
     out = empty(messages, block.num_dst, messages.shape[1])
     places = torch.from_numpy(recycled(out.numel(), np.int32)).view(out.shape)
     operands = arrays(messages, block.offsets, out, places)
-    in_slices(_maximum, block.num_dst, messages.numel(), *operands, np.float32(sign))
+    in_slices(_maximum, block.num_dst, messages.numel(), *operands)
     return out, places
 
 
@@ -28,13 +28,7 @@ def maximum_backward(grad: Tensor, block: Block, places: Tensor) -> Tensor:
 
 @kernel
 def _maximum(
-    start: int,
-    stop: int,
-    messages: np.ndarray,
-    offsets: np.ndarray,
-    out: np.ndarray,
-    places: np.ndarray,
-    sign: np.float32,
+    start: int, stop: int, messages: np.ndarray, offsets: np.ndarray, out: np.ndarray, places: np.ndarray
 ) -> None:
     for row in range(start, stop):
         own = messages[offsets[row] : offsets[row + 1]]
@@ -43,7 +37,7 @@ def _maximum(
         for place in range(1, len(own)):
             for j in range(out.shape[1]):
                 value = own[place, j]
-                wins = (sign * value > sign * out[row, j]) | np.isnan(value)  # so that divergence shows
+                wins = (value > out[row, j]) | np.isnan(value)  # so that divergence shows
                 out[row, j] = value if wins else out[row, j]
                 places[row, j] = np.int32(place) if wins else places[row, j]
 

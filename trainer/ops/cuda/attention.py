@@ -13,10 +13,10 @@ from torch import Tensor
 from graphmill.common.cuda.keys import is_dropped
 from graphmill.common.cuda.launch import launch, span
 from graphmill.samplers import Block
-from graphmill.trainer.ops import cpu
+from graphmill.trainer.ops.cpu import softmax
 from graphmill.trainer.ops.cuda.tiles import add_compensated, gather, load_extents, tile_for
 
-SLOPE = tl.constexpr(cpu.attention.SLOPE)
+SLOPE = tl.constexpr(softmax.SLOPE)
 LOWEST = tl.constexpr(-1e38)  # not infinite, so that the difference of two is a number
 
 
