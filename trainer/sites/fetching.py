@@ -1,6 +1,7 @@
 """A site whose features are not one matrix, so that each batch's rows are fetched on the host first."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -30,8 +31,9 @@ class FetchingSite(Site):
             self.device = self._gpu.device
 
     def backward(self, loss_of: Loss, work: Fetched, parameters: Sequence[nn.Parameter]) -> Tensor:
-        loss = loss_of(*map(self._upload, work))
-        loss.backward()
+        with self._gpu.seeded() if self._gpu else nullcontext():
+            loss = loss_of(*map(self._upload, work))
+            loss.backward()
         return loss.detach()
 
     def load(self, batch: Batch) -> Fetched:
