@@ -10,15 +10,7 @@ from graphmill.samplers import Block
 from graphmill.trainer.ops.cpu.buffers import arrays, empty
 from graphmill.trainer.ops.cpu.lanes import ARE_USED, sum_rows
 from graphmill.trainer.ops.cpu.openmp import in_slices, on_team, own_range, team_size
-from graphmill.trainer.ops.cpu.vectors import (
-    EDGES_AHEAD,
-    LONGEST_SUM,
-    add_four,
-    add_scaled,
-    clear,
-    four,
-    prefetch_ahead,
-)
+from graphmill.trainer.ops.cpu.vectors import EDGES_AHEAD, LONGEST_SUM, add_scaled, clear, prefetch_ahead
 
 # In values touched. Long work waits on memory, and its threads take slices as they come free.
 _SHARED_WORK, _LONG_WORK = 2**17, 2**21
@@ -117,9 +109,12 @@ def _add_edges(
         for later in range(edge + EDGES_AHEAD, min(edge + EDGES_AHEAD + 4, len(sources))):
             prefetch(x, sources[later] * x.shape[1])
             prefetch(x, sources[later] * x.shape[1] + 16)
-        add_four(
-            total, x, 0, sources, edge, four(weights, edge) if len(weights) else (share, share, share, share)
-        )
+        a, b, c, d = x[sources[edge]], x[sources[edge + 1]], x[sources[edge + 2]], x[sources[edge + 3]]
+        p = q = r = s = share
+        if len(weights):
+            p, q, r, s = weights[edge], weights[edge + 1], weights[edge + 2], weights[edge + 3]
+        for j in range(len(total)):
+            total[j] += p * a[j] + q * b[j] + r * c[j] + s * d[j]
         edge += 4
     while edge < stop:
         prefetch_ahead(x, sources, edge)

@@ -1,29 +1,23 @@
-"""Sums held in vector registers, 64 columns to a value.
+"""Products and sums held in vector registers, four strips to a value.
 
 Numba keeps every array in memory, so a sum into one is loaded and stored again for each term.
 Columns past a row's end read as zeros, and are never written.
 """
 
-from typing import Any
-
-import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
 
 from graphmill.common.jit import inline, prefetch
 from graphmill.trainer.ops.cpu import openmp
+from graphmill.trainer.ops.cpu.strips import STRIP, Strip, filled, load, store
 from graphmill.trainer.ops.cpu.vectors import LONGEST_SUM
 
-LANES = 64
+LANES = 4 * STRIP
+Lanes = tuple[Strip, Strip, Strip, Strip]
+
 _EDGES_AHEAD = 16
 # With fewer or shorter registers these would be slow, and their callers need torch's OpenMP.
 ARE_USED = torch.backends.cpu.get_cpu_capability() == "AVX512" and openmp.IS_LOADED
-
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_ALIGNMENT = cgutils.int32_t(4)
 
 
 @inline
@@ -94,89 +88,42 @@ def _sum_run(
         if width > 2 * LANES:
             c = _plus_scaled(c, scale, _load(x, source, column + 2 * LANES))
             d = _plus_scaled(d, scale, _load(x, source, column + 3 * LANES))
-    _put(out, row, column, a, adds)
+    _store(out, row, column, a, adds)
     if width > LANES:
-        _put(out, row, column + LANES, b, adds)
+        _store(out, row, column + LANES, b, adds)
     if width > 2 * LANES:
-        _put(out, row, column + 2 * LANES, c, adds)
-        _put(out, row, column + 3 * LANES, d, adds)
+        _store(out, row, column + 2 * LANES, c, adds)
+        _store(out, row, column + 3 * LANES, d, adds)
 
 
 @inline
-def _put(out: np.ndarray, row: int, column: int, values: Any, adds: bool) -> None:
-    _store(out, row, column, _plus_scaled(values, np.float32(1), _load(out, row, column)) if adds else values)
+def _zeros() -> Lanes:
+    return filled(0), filled(0), filled(0), filled(0)
 
 
-class _Lanes(numba.types.Type):
-    pass
-
-
-_lanes = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-@intrinsic
-def _zeros(typing_context: Any) -> Any:
-    return _lanes(), lambda *_: _VECTOR(None)
-
-
-@intrinsic
-def _load(typing_context: Any, matrix: Any, row: Any, column: Any) -> Any:
+@inline
+def _load(matrix: np.ndarray, row: int, column: int) -> Lanes:
     """Return `matrix[row, column : column + LANES]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, mask = _locate(context, builder, signature, arguments)
-        return _call(builder, "masked.load", _VECTOR, address, _ALIGNMENT, mask, _VECTOR(None))
-
-    return _lanes(_checked(matrix), numba.intp, numba.intp), generate
-
-
-@intrinsic
-def _store(typing_context: Any, matrix: Any, row: Any, column: Any, values: Any) -> Any:
-    """Set `matrix[row, column : column + LANES]`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, mask = _locate(context, builder, signature, arguments)
-        _call(builder, "masked.store", ir.VoidType(), arguments[3], address, _ALIGNMENT, mask)
-
-    return numba.void(_checked(matrix), numba.intp, numba.intp, _lanes), generate
-
-
-@intrinsic
-def _plus_scaled(typing_context: Any, total: Any, scale: Any, values: Any) -> Any:
-    """Return `total + scale * values`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        product = builder.fmul(_repeat(builder, arguments[1]), arguments[2], flags=["contract"])
-        return builder.fadd(arguments[0], product, flags=["contract"])
-
-    return _lanes(_lanes, numba.float32, _lanes), generate
-
-
-def _checked(matrix: Any) -> Any:
-    if (matrix.dtype, matrix.ndim, matrix.layout) != (numba.float32, 2, "C"):
-        raise TypeError(f"lanes come from a contiguous float32 matrix, not {matrix}")
-    return matrix
-
-
-def _locate(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any]:
-    """Return the first value's address, and which lanes lie within the row."""
-    matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
-    row, column = arguments[1:3]
-    width = builder.extract_value(matrix.shape, 1)
-    address = builder.gep(matrix.data, [builder.add(builder.mul(row, width), column)])
-    left = _repeat(builder, builder.trunc(builder.sub(width, column), cgutils.int32_t))
-    return builder.bitcast(address, _VECTOR.as_pointer()), builder.icmp_signed(
-        "<", left.type([*range(LANES)]), left
+    place, width = (matrix, row, column), matrix.shape[1] - column
+    return (
+        load(place, 0, width),
+        load(place, STRIP, width),
+        load(place, 2 * STRIP, width),
+        load(place, 3 * STRIP, width),
     )
 
 
-def _repeat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+@inline
+def _store(matrix: np.ndarray, row: int, column: int, values: Lanes, adds: bool = False) -> None:
+    """Set what `_load` would return, or add to it."""
+    place, width = (matrix, row, column), matrix.shape[1] - column
+    store(place, 0, width, values[0], adds)
+    store(place, STRIP, width, values[1], adds)
+    store(place, 2 * STRIP, width, values[2], adds)
+    store(place, 3 * STRIP, width, values[3], adds)
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    shape = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.{name}.v{LANES}f32.p0")
-    return builder.call(function, arguments)
+@inline
+def _plus_scaled(total: Lanes, scale: np.float32, values: Lanes) -> Lanes:
+    a, b, c, d = total
+    return a + scale * values[0], b + scale * values[1], c + scale * values[2], d + scale * values[3]
