@@ -10,7 +10,8 @@ from graphmill.storage.arrow_types import is_text
 from graphmill.storage.columns import Columns
 from graphmill.storage.ids import as_ids
 from graphmill.storage.manifest import Partition
-from graphmill.storage.partitions import PartitionWriter, regroup
+from graphmill.storage.partitions import PartitionWriter
+from graphmill.storage.pieces import regroup
 from graphmill.storage.sources import Source
 from graphmill.storage.table_parts import in_pieces
 from graphmill.storage.tables import Table

@@ -12,7 +12,8 @@ from graphmill.storage.graph_tables import Nodes
 from graphmill.storage.ids import IdIndex, as_ids
 from graphmill.storage.manifest import DST, SRC, Collection, Manifest, NodeType, Relation
 from graphmill.storage.node_import import number_ids
-from graphmill.storage.partitions import PartitionWriter, describe_columns, read_partitions, regroup
+from graphmill.storage.partitions import PartitionWriter, describe_columns, read_partitions
+from graphmill.storage.pieces import regroup
 from graphmill.storage.sources import Data
 from graphmill.storage.tables import Table
 from graphmill.storage.vectors import checked_batches, feature_columns

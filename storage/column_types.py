@@ -14,13 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError, examples
+from graphmill.storage import cells
 from graphmill.storage.arrow_types import is_list, is_number, is_text
+from graphmill.storage.pieces import on_threads
 from graphmill.storage.sources import Source
 
 MISSING = frozenset(
     ["", "-", "?", "\\N", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "null", "NULL", "#N/A", "#DIV/0!"]
 )
 _MISSING = pa.array(MISSING)
+_SURVEY_SHARES = 8  # of the columns, for threads
 
 
 @dataclass(frozen=True)
@@ -155,14 +158,14 @@ class ColumnType:
 
     def observe(self, values: pa.Array) -> None:
         if self._is_text:
-            if not len(texts := _without_missing(pc.utf8_trim_whitespace(values)).drop_null()):
+            if not len(texts := _stated(values).drop_null()):
                 return
             while self._forms and (values := self._forms[0].read(texts)) is None:
                 self._forms = self._forms[1:]
                 self.must_start_again |= self._example is not None
             if self._separator and not self._forms:
                 self._refuse_stray_text(texts)
-            self._example = texts[int(pc.utf8_length(texts).to_numpy().argmax())].as_py()
+            self._example = texts[int(pc.binary_length(texts).to_numpy().argmax())].as_py()
         if values is not None and is_list(values.type):
             self._widths.update(pc.unique(pc.list_value_length(values)).drop_null().to_pylist())
 
@@ -194,10 +197,9 @@ class ColumnType:
 
     def read(self, values: pa.Array) -> pa.Array:
         if self._is_text:
-            values = pc.utf8_trim_whitespace(values)
             if not self._forms:
-                return _tidied(values)
-            values = self._forms[0].convert(_without_missing(values))
+                return _tidied(pc.utf8_trim_whitespace(values))
+            values = self._forms[0].convert(_stated(values))
         if is_list(values.type) and is_number(kind := values.type.value_type) and len(self._widths) == 1:
             (width,) = self._widths
             is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)  # perhaps a label's classes
@@ -218,15 +220,25 @@ def survey(
             watching = [name for name in names if types[name].is_open]
             if not watching:
                 break
-            for name in watching:
-                types[name].observe(batch[name])
+            columns = [(types[name], batch[name]) for name in watching]
+            step = 1 + len(columns) // _SURVEY_SHARES
+            list(on_threads(_observe, (columns[i : i + step] for i in range(0, len(columns), step))))
         names = [name for name in names if types[name].must_start_again]
     proven = {claim for kind in types.values() for claim in kind.proves.items()}
     for kind in types.values():
         kind.settle(source, proven)
 
 
-def _without_missing(texts: pa.Array) -> pa.Array:
+def _observe(columns: list[tuple[ColumnType, pa.Array]]) -> None:
+    for kind, values in columns:
+        kind.observe(values)
+
+
+def _stated(texts: pa.Array) -> pa.Array:
+    """Trim the cells, and empty those that say that their value is missing."""
+    if cells.NUMBERS.fit(texts):
+        return texts
+    texts = pc.utf8_trim_whitespace(texts)
     return pc.if_else(pc.is_in(texts, _MISSING), None, texts)
 
 

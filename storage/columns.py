@@ -1,7 +1,8 @@
 """The columns of one of a graph's tables, mapped from the working copy as they are first used."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import pyarrow as pa
 from graphmill.common.errors import InputError, suggest
 from graphmill.common.files import Place
 from graphmill.storage.manifest import StoredTable
+from graphmill.storage.matrices import fill, new_matrix
 from graphmill.storage.partitions import opened, read_partitions
-from graphmill.storage.working_copy import derived, map_arrays, map_table, new_arrays
+from graphmill.storage.pieces import on_threads
+from graphmill.storage.working_copy import derived, map_arrays, map_table
 
 
 class Columns:
@@ -64,23 +67,23 @@ class Columns:
         width = self.column_type(name).list_size
 
         def build(path: Path) -> None:
-            with new_arrays(path, values=(np.float32, self.count * width)) as (values,):
-                first = 0
-                for chunk in (chunk for table in self._read(name) for chunk in table[name].chunks):
-                    _fill(values.reshape(-1, width)[first : first + len(chunk)], chunk)
-                    first += len(chunk)
+            with new_matrix(path, self.count, width) as rows:
+                list(on_threads(lambda piece: fill(rows[piece[0] :], piece[1]), self._numbered(name)))
 
         return map_arrays(self.derive("matrix", name, build))[0].reshape(-1, width)
+
+    def adopt_matrix(self, name: str, draft: Path) -> None:
+        """Move a file into the working copy, as the one that `matrix` would build."""
+        self.derive("matrix", name, partial(os.replace, draft))
 
     def vectors(self, name: str, rows: np.ndarray) -> np.ndarray:
         """Return some rows of a vector column. Unless `keeps_vectors`, they must ascend."""
         if self.keeps_vectors:
             return self.matrix(name)[rows]
-        taken, first = np.zeros((len(rows), self.column_type(name).list_size), np.float32), 0
-        for table in self._read(name):
-            span = slice(*np.searchsorted(rows, [first, first + len(table)]))
-            _fill(taken[span], table[name].take(rows[span] - first).combine_chunks())
-            first += len(table)
+        taken = np.zeros((len(rows), self.column_type(name).list_size), np.float32)
+        for first, vectors in self._numbered(name):
+            span = slice(*np.searchsorted(rows, [first, first + len(vectors)]))
+            fill(taken[span], vectors.take(rows[span] - first))
         return taken
 
     def derive(self, kind: str, recipe: str, build: Callable[[Path], None]) -> pa.Buffer:
@@ -103,6 +106,13 @@ class Columns:
 
         return map_table(self.derive("column", str(names), build))
 
+    def _numbered(self, name: str) -> Iterator[tuple[int, pa.ChunkedArray]]:
+        """Yield each piece of a column, after the number of its first row."""
+        first = 0
+        for table in self._read(name):
+            yield first, table[name]
+            first += len(table)
+
     def _read(self, *names: str) -> Iterator[pa.Table]:
         return read_partitions(self.path, self.table.partitions, list(names))
 
@@ -110,8 +120,3 @@ class Columns:
     def _schema(self) -> pa.Schema:
         with opened(self.path, self.table.partitions[0]) as file:
             return file.schema_arrow
-
-
-def _fill(rows: np.ndarray, vectors: pa.FixedSizeListArray) -> None:
-    present = np.asarray(vectors.is_valid()) if vectors.null_count else slice(None)
-    rows[present] = vectors.flatten().to_numpy().reshape(-1, rows.shape[1])

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from graphmill.common.errors import InputError, examples
+from graphmill.storage.cells import WORDS
 from graphmill.storage.column_names import key_names
 from graphmill.storage.csv_header import find_header
 from graphmill.storage.csv_text import COMMENT, RULE, CsvText, Row, extent, is_rule
@@ -62,7 +63,8 @@ class Csv(Part):
     def _without_filler(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Only the rows whose id is suspect are looked at one by one."""
         place = self._keys[0] if self._keys else 0
-        if _are_digits(ids := batch.column(place)):
+        ids = batch.column(place)
+        if WORDS.fit(ids) and not pc.equal(ids, self._names[place]).true_count:
             return batch
         filler = rf"^({COMMENT}|{RULE}|\s*{re.escape(self._names[place])}\s*$)"
         is_data = ~np.asarray(pc.match_substring_regex(ids, filler))
@@ -95,7 +97,7 @@ class Csv(Part):
         )
 
     def _as_ids(self, cells: pa.Array) -> pa.Array:
-        if _are_digits(cells):
+        if WORDS.fit(cells) and not self._ids_are_floats:
             return cells
         cells = pc.utf8_trim_whitespace(cells)
         if self._ids_are_floats:
@@ -124,10 +126,6 @@ class _OuterRows:
                     f"{self._name}: the {end} row has the id {examples([text])}, so it seems to hold totals, "
                     "units or names. Remove it, or if it is data, move it between other rows."
                 )
-
-
-def _are_digits(cells: pa.Array) -> bool:
-    return bool(pc.all(pc.ascii_is_decimal(cells)).as_py())
 
 
 def _transposed(rows: list[list[str]]) -> list[pa.Array]:

@@ -79,7 +79,7 @@ class CsvText:
                 pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ):
                 text = b"".join(column.buffers()[2] for column in batch.columns)
-                if b"\n" in text or b"\r" in text or b' "' in text:
+                if b"\n" in text or b"\r" in text or (b'"' in text and b' "' in text):
                     break  # Arrow lets an open quote swallow rows, and misses a quote after a space
                 yield batch
             else:

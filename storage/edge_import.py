@@ -7,14 +7,13 @@ import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import kernel
-from graphmill.common.threads import map_ahead
 from graphmill.storage.edge_keys import ends_of, pair_keys
-from graphmill.storage.external_sort import KEY, sort_by_key, spill
+from graphmill.storage.external_sort import KEY, merged, sorted_runs
 from graphmill.storage.ids import as_ids
 from graphmill.storage.manifest import DST, SRC, Relation
 from graphmill.storage.node_import import NodeImport, time_column
 from graphmill.storage.node_order import NodeOrder
-from graphmill.storage.partitions import PartitionWriter, describe_columns, regroup
+from graphmill.storage.partitions import PartitionWriter, describe_columns
 from graphmill.storage.sources import Data, EdgeSource
 from graphmill.storage.tables import Table
 from graphmill.storage.times import require_times
@@ -44,43 +43,37 @@ class EdgeImport:
         reserved = [name for name in (SRC, DST, KEY) if name not in self._ends]
         self._features = feature_columns(self._table, source.features, "data.edges.features", reserved)
         self._attributes = pa.schema(field for field in self._table.schema if field.name not in self._ends)
+        self._is_declared = data.directed if source.directed is None else source.directed
+        self._directed = self._is_declared or src.name != dst.name
+        self._either_way = not self._directed and not len(self._attributes)  # both spellings must collapse
         self.pending: list[pa.RecordBatch] = []
         self._seen = self._dropped = 0
         self._unknown: dict[object, None] = {}
         self._unknown_in: set[str] = set()  # columns
 
     def read(self) -> None:
-        """Set the edges aside, by their ends' rows in the node tables."""
-        batches = checked_batches(self._table, self._features, self._piece // 4)
-        keyed = map_ahead(self._keyed, batches, 1)  # on one thread, so in order, while this one decodes
-        self.pending = spill(regroup(keyed, self._piece), self._writer.root)
+        """Set the edges aside, sorted by their ends' rows in the node tables."""
+        keyed = map(self._keyed, checked_batches(self._table, self._features, self._piece))
+        self.pending = sorted_runs(keyed, self._writer.root, self._piece)
         if self._dropped and self._data.unknown_nodes != "drop":
             raise InputError(self._describe_unknown())
 
     def write(self, order: NodeOrder) -> Relation:
-        is_declared = self._data.directed if self._source.directed is None else self._source.directed
-        directed = is_declared or self.types[0] != self.types[1]
-        either_way = not directed and not len(self._attributes)  # both spellings must collapse
-        numbers = [order.numbers[name] for name in self.types]
-
-        def renumbered() -> Iterator[pa.Table]:
-            while self.pending:  # the spill file goes when the last of these does
-                batch = self.pending.pop(0)
-                keys = _renumber(batch[KEY].to_numpy(), *numbers, either_way)
-                yield pa.table(batch.set_column(0, KEY, pa.array(keys)))
-
         def with_ends(table: pa.Table) -> pa.Table:
             src, dst = ends_of(table[KEY].to_numpy())
             order.count_cut(src, dst, *self.types)
             return table.set_column(0, DST, pa.array(dst)).add_column(0, SRC, pa.array(src))
 
-        self._writer.write(map(with_ends, sort_by_key(renumbered(), self._writer.root, self._piece)))
+        if order.is_clustered:
+            self.pending[:] = sorted_runs(self._renumbered(order), self._writer.root, self._piece)
+        self._writer.write(map(with_ends, merged(self.pending, self._piece)))
+        self.pending.clear()  # and the spill file goes with them
         count = sum(partition.rows for partition in self._writer.partitions)
         return Relation(
             **self._source.model_dump(include={"src", "dst", "weight", "time", "src_type", "dst_type"}),
             name=self._source.relation,
-            directed=directed,
-            reverse=self._data.reverse or not is_declared,
+            directed=self._directed,
+            reverse=self._data.reverse or not self._is_declared,
             count=count,
             collapsed=self._seen - self._dropped - count,
             dropped=self._dropped,
@@ -90,25 +83,32 @@ class EdgeImport:
             partitions=self._writer.partitions,
         )
 
+    def _renumbered(self, order: NodeOrder) -> Iterator[pa.RecordBatch]:
+        numbers = [order.numbers[name] for name in self.types]
+        for run in self.pending:
+            yield run.set_column(0, KEY, pa.array(_renumber(run[KEY].to_numpy(), *numbers, self._either_way)))
+
     def _keyed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         src, dst = (self._number(batch, *end) for end in zip(self._ends, self._nodes, strict=True))
         if self._source.time:
             require_times(batch[self._source.time], next(iter(self.clock)), self._seen)
-        known = (src | dst) >= 0
         self._seen += len(batch)
-        self._dropped += len(batch) - int(np.count_nonzero(known))
         attributes = batch.drop_columns(self._ends)
         self._attributes = attributes.schema
-        keyed = pa.record_batch([pair_keys(src, dst), *attributes.columns], [KEY, *attributes.schema.names])
-        return keyed if known.all() else keyed.filter(known)
+        keys = pair_keys(src, dst, directed=not self._either_way)  # negative if an end is unknown
+        keyed = pa.record_batch([keys, *attributes.columns], [KEY, *attributes.schema.names])
+        if keys.min() < 0:
+            keyed = keyed.filter(keys >= 0)
+            self._dropped += len(batch) - len(keyed)
+        return keyed
 
     def _number(self, batch: pa.RecordBatch, column: str, nodes: NodeImport) -> np.ndarray:
         ids = as_ids(batch[column], f"{self._table.name}: column {column!r}", self._seen)
         numbers = nodes.number(ids, self._table.is_text)
         if numbers.min(initial=0) < 0:
             self._unknown_in.add(column)
-        if len(self._unknown) <= 3:
-            self._unknown |= dict.fromkeys(ids.take(np.flatnonzero(numbers < 0)[:100]).to_pylist())
+            if len(self._unknown) <= 3:
+                self._unknown |= dict.fromkeys(ids.take(np.flatnonzero(numbers < 0)[:100]).to_pylist())
         return numbers
 
     def _describe_unknown(self) -> str:

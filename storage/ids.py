@@ -25,13 +25,15 @@ class IdIndex:
     """
 
     def __init__(self, ids: pa.Array | pa.ChunkedArray) -> None:
-        self.type, self.count = ids.type, 0
-        self._chunks: list[pa.Array] = []
-        self._slots = np.full((16, 2), -1, np.int64)  # key, number
-        self._by_value: np.ndarray | None = None
-        for chunk in getattr(ids, "chunks", [ids]):
-            self.add(chunk)
-        self._by_value = self._numbers_by_value()
+        self.type, self.count = ids.type, len(ids)
+        self._chunks: list[pa.Array] = list(filter(len, getattr(ids, "chunks", [ids])))
+        self._slots = np.full((1, 2), -1, np.int64)  # key, number
+        self._by_value = None if ids.null_count else self._numbers_by_value()
+        if self._by_value is None:
+            chunks, self._chunks, self.count = self._chunks, [], 0
+            self._reserve(len(ids))
+            for chunk in chunks:
+                self._insert(chunk.drop_null())
 
     @property
     def ids(self) -> pa.ChunkedArray:
@@ -56,27 +58,32 @@ class IdIndex:
         numbers = self.find(ids) if self.count else np.full(len(ids), -1)
         rows = np.flatnonzero(numbers < 0)
         fresh = _convert(ids.take(rows), self.type)
-        rows, fresh = rows[fresh.is_valid().to_numpy(zero_copy_only=False)], fresh.drop_null()
-        if len(rows):
-            self._by_value = None
-            self._reserve(self.count + len(rows))
-            numbers[rows], is_first = _insert(self._slots, id_keys(fresh), self.count)
-            self._chunks.append(fresh.filter(is_first))
-            self.count += len(self._chunks[-1])
+        if len(rows := rows[fresh.is_valid().to_numpy(zero_copy_only=False)]):
+            numbers[rows] = self._insert(fresh.drop_null())
+        return numbers
+
+    def _insert(self, ids: pa.Array) -> np.ndarray:
+        self._by_value = None
+        self._reserve(self.count + len(ids))
+        numbers, is_first = _insert(self._slots, id_keys(ids), self.count)
+        self._chunks.append(ids if is_first.all() else ids.filter(is_first))
+        self.count += len(self._chunks[-1])
         if self.count > MAX_NODES:
             raise InputError(f"The graph has more than {MAX_NODES:,} nodes, which is the limit.")
         return numbers
 
     def _numbers_by_value(self) -> np.ndarray | None:
-        """Small integers index a plain array, which is a tenth of the slots' size and stays in the cache."""
-        if is_text(self.type) or not self.count:
+        """Distinct small integers index a plain array, which is a tenth of the slots' size."""
+        if is_text(self.type) or not 0 < self.count <= MAX_NODES:
             return None
-        keys = all_id_keys(self.ids)
-        if not 0 <= keys.min() <= keys.max() < _SPARSEST * self.count:
+        keys = list(map(id_keys, self._chunks))
+        least, most = min(some.min() for some in keys), max(some.max() for some in keys)
+        if not 0 <= least <= most < _SPARSEST * self.count:
             return None
-        numbers = np.full(keys.max() + 1, -1, np.int32)
-        numbers[keys] = np.arange(self.count, dtype=np.int32)
-        return numbers
+        numbers, first = np.full(most + 1, -1, np.int32), 0
+        for some in keys:
+            numbers[some] = np.arange(first, first := first + len(some), dtype=np.int32)
+        return numbers if np.count_nonzero(numbers >= 0) == self.count else None
 
     def _reserve(self, count: int) -> None:
         if 2 * count > len(self._slots):
@@ -125,7 +132,7 @@ def id_keys(ids: pa.Array) -> np.ndarray:
     reported as a repeated id. Splits by fraction rest on these keys, so they must never change.
     """
     if not is_text(ids.type):
-        return np.array(ids.fill_null(0) if ids.null_count else ids, np.int64)
+        return np.asarray(ids.fill_null(0) if ids.null_count else ids, np.int64)
     ids = ids.cast(pa.large_string())
     _, offsets, text = ids.buffers()
     bounds = np.frombuffer(offsets, np.int64)[ids.offset :]
@@ -155,14 +162,21 @@ def _convert(ids: pa.Array, kind: pa.DataType) -> pa.Array:
 @kernel
 def _hash_texts(start: int, stop: int, bounds: np.ndarray, text: np.ndarray, keys: np.ndarray) -> None:
     for i in range(start, stop):
-        end = bounds[i + 1]
-        key = draw(0, end - bounds[i] + 1)
-        for first in range(bounds[i], end, 8):
-            word = np.int64(0)
-            for position in range(first, min(first + 8, end)):
-                word = word << 8 | np.int64(text[position])
-            key = draw(key, word)
+        first, end = bounds[i], bounds[i + 1]
+        key = draw(0, end - first + 1)
+        while first + 8 <= end:  # at a fixed length, a word is read at once
+            key, first = draw(key, _word(text, first, 8)), first + 8
+        if first < end:
+            key = draw(key, _word(text, first, end - first))
         keys[i] = key
+
+
+@inline
+def _word(text: np.ndarray, first: int, length: int) -> np.int64:
+    word = np.int64(0)
+    for position in range(length):
+        word = word << 8 | np.int64(text[np.uint64(first + position)])
+    return word
 
 
 @inline

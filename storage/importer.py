@@ -19,7 +19,8 @@ from graphmill.storage.graph import Graph
 from graphmill.storage.manifest import Manifest
 from graphmill.storage.node_import import NodeImport
 from graphmill.storage.node_order import NodeOrder
-from graphmill.storage.partitions import Mapper, PartitionWriter, on_threads
+from graphmill.storage.partitions import Mapper, PartitionWriter
+from graphmill.storage.pieces import on_threads
 from graphmill.storage.sources import Data, NodeSource
 from graphmill.storage.tables import fingerprint
 from graphmill.storage.times import require_one_clock
@@ -37,18 +38,27 @@ def import_graph(data: Data | dict[str, Any], out: str | Path) -> Graph:
     return graph
 
 
-def import_tables(data: Data, root: Place, mapper: Mapper = on_threads) -> Graph:
-    """Make the tables the next version of the graph at `root`. Nothing is visible until all is stored."""
+def import_tables(data: Data, root: Place, mapper: Mapper | None = None) -> Graph:
+    """Make the tables the next version of the graph at `root`. Nothing is visible until all is stored.
+
+    With a `mapper`, other machines write the partitions, and this one keeps no working copy of the vectors.
+    """
     source, data = source_digest(data), completed(data)
     folder = root / "data" / secrets.token_hex(8)
     piece = min(data.memory, memory_limit() // _BUDGETS_IN_LIMIT) // _PIECES_IN_BUDGET
+
+    def writer(name: str) -> PartitionWriter:
+        return PartitionWriter(root, folder / name, mapper or on_threads)
+
     with all_or_nothing(folder):
-        manifest = _import(data, lambda name: PartitionWriter(root, folder / name, mapper), piece)
+        manifest = _import(data, writer, piece, keeps_vectors=mapper is None)
     manifest.source = source
     return Graph(root, manifest.commit(root))
 
 
-def _import(data: Data, writer: Callable[[str], PartitionWriter], piece: int) -> Manifest:
+def _import(
+    data: Data, writer: Callable[[str], PartitionWriter], piece: int, keeps_vectors: bool
+) -> Manifest:
     types = {
         name: NodeImport(name, source, writer(f"nodes-{number}"), piece, data)
         for number, (name, source) in enumerate(_node_types(data).items())
@@ -65,11 +75,10 @@ def _import(data: Data, writer: Callable[[str], PartitionWriter], piece: int) ->
         table.read()
     counts = {name: nodes.count() for name, nodes in types.items()}
     order = NodeOrder([(edges.pending, *edges.types) for edges in relations], counts, data)
-    manifest = Manifest(
-        node_types=[nodes.write(order) for nodes in types.values()],
-        relations=[edges.write(order) for edges in relations],
-        clusters=order.describe(),
-    )
+    # Edges go first, so that the nodes' files can take the room of those that were set aside.
+    stored_relations = [edges.write(order) for edges in relations]
+    stored_types = [nodes.write(order, keeps_vectors) for nodes in types.values()]
+    manifest = Manifest(node_types=stored_types, relations=stored_relations, clusters=order.describe())
     manifest.graphs = import_collection(data, writer("graphs"), piece, manifest)
     return manifest
 

@@ -7,11 +7,14 @@ import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples
 from graphmill.storage.arrow_types import is_text
-from graphmill.storage.external_sort import KEY, sort_by_key
+from graphmill.storage.columns import Columns
+from graphmill.storage.external_sort import KEY, merged, sorted_runs
 from graphmill.storage.ids import IdIndex, as_ids, integers_if_exact
 from graphmill.storage.manifest import NODE, NodeType
+from graphmill.storage.matrices import MatrixDrafts
 from graphmill.storage.node_order import NodeOrder
-from graphmill.storage.partitions import PartitionWriter, describe_columns, regroup
+from graphmill.storage.partitions import PartitionWriter, describe_columns
+from graphmill.storage.pieces import regroup
 from graphmill.storage.sources import Data, NodeSource
 from graphmill.storage.tables import Table
 from graphmill.storage.times import require_times
@@ -41,7 +44,9 @@ class NodeImport:
 
     def read(self) -> None:
         """Number the table's ids by row. Without a table, the edges supply them."""
-        self._index = number_ids(self._table, self._id, "node", self._piece) if self._table else None
+        if self._table:
+            self._table.parse_once(self._writer.root)
+            self._index = number_ids(self._table, self._id, "node", self._piece)
 
     def number(self, ids: pa.Array, from_text: bool) -> np.ndarray:
         """Return the rows of some edges' ends, or -1."""
@@ -54,22 +59,33 @@ class NodeImport:
             raise InputError(f"The edge table has no rows, and there is no {self.name} table.")
         return self._index.count
 
-    def write(self, order: NodeOrder) -> NodeType:
+    def write(self, order: NodeOrder, keeps_vectors: bool) -> NodeType:
+        """With `keeps_vectors`, the rows fill this machine's working copy on their way."""
         assert self._index
-        ids, source, self._index = self._index.ids, self._source, None
-        ids = integers_if_exact(ids) if not source and self._edges_are_text else ids
+        ids, self._index = self._index.ids, None
+        ids = integers_if_exact(ids) if not self._source and self._edges_are_text else ids
 
         def keyed() -> Iterator[pa.RecordBatch]:
             first = 0
             for columns, count in self._other_columns(len(ids)):
                 rows, first = slice(first, first + count), first + count
-                numbers = order.numbers[self.name][rows].astype(np.int64)
+                numbers = order.numbers_of(self.name, rows)
                 yield pa.record_batch({KEY: numbers, self._id: ids[rows].combine_chunks(), **columns})
 
-        tables = regroup(keyed(), self._piece)
         if order.is_clustered:
-            tables = sort_by_key(tables, self._writer.root, self._piece)
-        self._writer.write(table.rename_columns({KEY: NODE}) for table in tables)
+            tables = merged(sorted_runs(keyed(), self._writer.root, self._piece), self._piece)
+        else:
+            tables = regroup(keyed(), self._piece)
+        with MatrixDrafts(len(ids), self._features if keeps_vectors else []) as drafts:
+            self._writer.write(drafts.copy(table).rename_columns({KEY: NODE}) for table in tables)
+            stored = self._describe(ids)
+            for name, draft in drafts.finished().items():
+                Columns(self._writer.root, 0, stored, "node").adopt_matrix(name, draft)
+        self._table = None  # and with it any rows that it had set aside
+        return stored
+
+    def _describe(self, ids: pa.ChunkedArray) -> NodeType:
+        source = self._source
         return NodeType(
             name=self.name,
             id=self._id,
@@ -85,7 +101,7 @@ class NodeImport:
     def _other_columns(self, nodes: int) -> Iterator[tuple[dict[str, pa.Array], int]]:
         """Yield the table's columns but its id, and then empty ones for the nodes that only edges named."""
         row_bytes = 16
-        for batch in checked_batches(self._table, self._features, self._piece // 4) if self._table else ():
+        for batch in checked_batches(self._table, self._features, self._piece) if self._table else ():
             if self._source and self._source.time:
                 require_times(batch[self._source.time], next(iter(self.clock)), self._listed)
             others = batch.drop_columns([self._id])

@@ -13,9 +13,11 @@ import xxhash
 from graphmill.common.errors import InputError, out_of_sight
 from graphmill.common.files import Place, atomic
 from graphmill.common.s3 import S3Path
-from graphmill.common.threads import map_ahead, thread_count
+from graphmill.common.threads import map_ahead
+from graphmill.storage.arrow_types import is_text
 from graphmill.storage.cache import cached
 from graphmill.storage.manifest import DST, NODE, SRC, Partition
+from graphmill.storage.pieces import on_threads, pieces_in_flight
 from graphmill.storage.remote_columns import footer_of, open_remote
 
 _NUMBERS = (NODE, SRC, DST)
@@ -30,15 +32,6 @@ class EditedPartition(Partition):
 
     stored: Partition
     apply: Callable[[Reader, list[str]], pa.Table]  # reads some columns, through a reader of `stored`
-
-
-def partitions_in_flight() -> int:
-    """Return how many partitions to work on at once. The cap bounds memory on large machines."""
-    return min(thread_count(), 4)
-
-
-def on_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    return map_ahead(function, items, partitions_in_flight())
 
 
 class PartitionWriter:
@@ -57,18 +50,9 @@ def _write_one(root: Place, folder: Place, numbered: tuple[int, pa.Table]) -> Pa
     number, table = numbered
     if isinstance(folder, Path) and not folder.parent.exists():  # the importer made it, on its own machine
         raise out_of_sight(root)
-    plain = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
     path = folder / f"part-{number:05}.parquet"
     with atomic(path) as draft:
-        pq.write_table(
-            table,
-            draft,
-            use_dictionary=[name for name in plain if name not in _NUMBERS],
-            column_encoding={name: "DELTA_BINARY_PACKED" for name in plain if name in _NUMBERS},
-            write_statistics=plain,
-            write_batch_size=2**16,
-            write_page_checksum=True,
-        )
+        _encode(table, draft)
         content = _mapped(draft)
     return Partition(
         path=str(path).removeprefix(f"{root}/"),
@@ -77,6 +61,22 @@ def _write_one(root: Place, folder: Place, numbered: tuple[int, pa.Table]) -> Pa
         checksum=xxhash.xxh3_128_hexdigest(content),
         footer_bytes=footer_of(content).size,
         footer_checksum=xxhash.xxh3_128_hexdigest(footer_of(content)),
+    )
+
+
+def _encode(table: pa.Table, path: Path) -> None:
+    """Dictionaries and statistics take time, so only the columns that gain from them have them."""
+    integers = [field.name for field in table.schema if pa.types.is_integer(field.type)]
+    pq.write_table(
+        table,
+        path,
+        compression="zstd",
+        compression_level=-1,  # as quick as snappy to write, and smaller and quicker to read
+        use_dictionary=[field.name for field in table.schema if is_text(field.type)],
+        column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+        write_statistics=[NODE, DST],  # the rows are in their order
+        write_batch_size=2**16,
+        write_page_checksum=True,
     )
 
 
@@ -92,7 +92,7 @@ def read_partitions(root: Place, partitions: Sequence[Partition], columns: list[
         with opened(root, partition, whole=SRC in columns) as file:
             return file.read(columns, use_threads=False)
 
-    return map_ahead(read, partitions, partitions_in_flight() if isinstance(root, Path) else _DOWNLOADS)
+    return map_ahead(read, partitions, pieces_in_flight() if isinstance(root, Path) else _DOWNLOADS)
 
 
 @contextmanager
@@ -146,20 +146,6 @@ def _blaming(path: Place, *damage: type[Exception]) -> Iterator[None]:
 def _mapped(path: Path) -> pa.Buffer:
     with pa.memory_map(str(path)) as file:
         return file.read_buffer()
-
-
-def regroup(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]:
-    """Join small batches into tables of about `size` bytes."""
-    group: list[pa.RecordBatch] = []
-    held = 0
-    for batch in batches:
-        group.append(batch)
-        held += batch.nbytes
-        if held >= size:
-            yield pa.Table.from_batches(group)
-            group, held = [], 0
-    if group:
-        yield pa.Table.from_batches(group)
 
 
 def describe_columns(schema: pa.Schema) -> dict[str, str]:

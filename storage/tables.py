@@ -10,16 +10,28 @@ import pyarrow as pa
 import xxhash
 
 from graphmill.common.errors import InputError, suggest
+from graphmill.common.files import Place
 from graphmill.storage.arrow_types import is_list, is_text, plain_batches, plain_type
 from graphmill.storage.column_names import ROW_NUMBERS, key_names, require_distinct, spellings
 from graphmill.storage.column_types import ColumnType, survey
 from graphmill.storage.csv_part import Csv
 from graphmill.storage.ogb import Ogb, ogb_files
+from graphmill.storage.pieces import on_threads, read_ahead, regroup, spill
 from graphmill.storage.sources import EdgeSource, GraphSource, NodeSource, Source
 from graphmill.storage.table_files import File, file_versions, local_files
-from graphmill.storage.table_parts import Arrow, InMemory, Json, Parquet, Part, reading, with_pandas_index
+from graphmill.storage.table_parts import (
+    Arrow,
+    InMemory,
+    Json,
+    Parquet,
+    Part,
+    in_pieces,
+    reading,
+    with_pandas_index,
+)
 
-_SURVEY_BYTES = 2**23
+_SURVEY_BYTES, _GLANCE_BYTES = 2**23, 2**16
+_CELL_GROWTH = 4  # short cells take several times the room that they did in the file
 _DIGEST_ROWS = 2**16
 _UNREAD = {
     b"PK\x03\x04": "a spreadsheet or a zip archive. Save it as CSV, or unpack it",
@@ -48,6 +60,7 @@ class Table:
         self._stored = self._shared_schema()
         self.names: list[str] = self._stored.names
         self._types: dict[str, ColumnType] = {}
+        self._parsed: list[pa.RecordBatch] | None = None
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -63,11 +76,18 @@ class Table:
             mend += f" If the file has no header, list its columns in {setting.rpartition('.')[0]}.columns."
         raise InputError(f"{self.name} has no column {column!r}. {suggest(column, self.names)} {mend}")
 
+    def parse_once(self, folder: Place) -> None:
+        """Set a CSV table's cells aside in a folder, for a reader that will pass over them several times."""
+        if self.is_text:
+            groups = regroup(self._stored_batches(_SURVEY_BYTES, self.names), _SURVEY_BYTES)
+            self._parsed = spill((group.combine_chunks() for group in read_ahead(groups)), folder)
+
     def batches(self, size: int, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """Yield the rows in order, about `size` bytes at a time."""
         names = list(columns or self.names)
         self._find_types(names)
-        return map(self._typed, self._stored_batches(size, names))
+        is_dear = self.is_text and not set(names) <= set(self._keys)
+        return (on_threads if is_dear else map)(self._typed, self._stored_batches(size, names))
 
     def _typed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         with reading(self.name):
@@ -90,10 +110,16 @@ class Table:
                 place = f"{self.name}: column {field.name!r}"
                 stays_text = field.name in (self._source.text or [])
                 types[field.name] = ColumnType(place, field.type, separator, stays_text)
-        survey(types, partial(self._stored_batches, _SURVEY_BYTES), self._source)
+        # Outside CSV, a glance settles most columns.
+        size = _SURVEY_BYTES if self.is_text else min(_GLANCE_BYTES * len(types), _SURVEY_BYTES)
+        survey(types, partial(self._stored_batches, size), self._source)
         self._types |= types
 
     def _stored_batches(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+        if self._parsed is not None:
+            for batch in self._parsed:
+                yield from in_pieces(pa.table(batch.select(names)), _CELL_GROWTH * size)
+            return
         schema = pa.schema(map(self._stored.field, names))
         for part, own_names in self._parts.items():
             own = [own_names[name] for name in names]

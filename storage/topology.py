@@ -12,13 +12,17 @@ from numpy.typing import DTypeLike
 
 from graphmill.common.errors import InputError, examples
 from graphmill.common.jit import inline, kernel, prefetch
+from graphmill.common.threads import in_slices
 from graphmill.storage.arrow_types import is_number
 from graphmill.storage.edge_keys import are_among, pair_keys
 from graphmill.storage.graph_tables import Edges
+from graphmill.storage.pieces import pieces_in_flight
 from graphmill.storage.times import ALWAYS
 from graphmill.storage.working_copy import derived, map_arrays, new_arrays
 
-_AHEAD = 16
+_AHEAD = 32
+_BLOCK = 4096
+_WORK_PER_EDGE = 16
 ROW, WEIGHT, TIME = "row", "weight", "time"  # what an edge can bring to a list, in place of its other end
 
 Stream = Iterable[tuple[np.ndarray, ...]]  # sources, destinations and perhaps values, some at a time
@@ -223,10 +227,15 @@ def count_edges(edges: Stream, nodes: int, both_ways: bool) -> np.ndarray:
 
 
 def place_edges(edges: Stream, offsets: np.ndarray, out: np.ndarray, both_ways: bool) -> None:
-    """Fill each node's list with its edges' values or, if they have none, with their other ends."""
-    cursors = offsets.copy()
+    """Fill each node's list with its edges' values or, if they have none, with their other ends.
+
+    Each thread fills the lists of its own nodes, so their order is the same for any number of threads.
+    """
+    cursors, shares = offsets.copy(), pieces_in_flight()
+    firsts = np.searchsorted(offsets, np.arange(shares + 1) * offsets[-1] // shares)
     for src, dst, *values in edges:
-        _place(src, dst, *(values * 2 or (src, dst)), both_ways, cursors, out)
+        arguments = firsts, src, dst, *(values * 2 or (src, dst)), both_ways, cursors, out
+        in_slices(_place, shares, _WORK_PER_EDGE * len(src), *arguments)
 
 
 @kernel
@@ -238,6 +247,9 @@ def _count(src: np.ndarray, dst: np.ndarray, both_ways: bool, degrees: np.ndarra
 
 @kernel
 def _place(
+    start: int,
+    stop: int,
+    firsts: np.ndarray,
     src: np.ndarray,
     dst: np.ndarray,
     forward: np.ndarray,
@@ -246,21 +258,27 @@ def _place(
     cursors: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    for i in range(len(src)):
-        _prefetch_place(dst, i, cursors, out)
-        if both_ways:
-            _prefetch_place(src, i, cursors, out)
-        out[cursors[dst[i]]] = forward[i]
-        cursors[dst[i]] += 1
-        if both_ways and src[i] != dst[i]:
-            out[cursors[src[i]]] = backward[i]
-            cursors[src[i]] += 1
+    """Place the messages into some shares of the nodes, which are picked a block at a time with no branch."""
+    low, high = firsts[start], firsts[stop]
+    nodes, values = np.empty(2 * _BLOCK, np.uint64), np.empty(2 * _BLOCK, out.dtype)
+    for block in range(0, len(src), _BLOCK):
+        count = np.uint64(0)
+        for i in range(np.uint64(block), np.uint64(min(block + _BLOCK, len(src)))):
+            nodes[count], values[count] = dst[i], forward[i]
+            count += np.uint64((low <= dst[i]) & (dst[i] < high))
+            nodes[count], values[count] = src[i], backward[i]
+            count += np.uint64((low <= src[i]) & (src[i] < high) & (src[i] != dst[i]) & both_ways)
+        _append(nodes[:count], values, cursors, out)
 
 
 @inline
-def _prefetch_place(ends: np.ndarray, i: int, cursors: np.ndarray, out: np.ndarray) -> None:
-    prefetch(cursors, ends[min(i + 2 * _AHEAD, len(ends) - 1)])
-    prefetch(out, cursors[ends[min(i + _AHEAD, len(ends) - 1)]])
+def _append(nodes: np.ndarray, values: np.ndarray, cursors: np.ndarray, out: np.ndarray) -> None:
+    last = len(nodes) - 1
+    for i in range(len(nodes)):
+        prefetch(cursors, nodes[np.uint64(min(i + 2 * _AHEAD, last))])
+        prefetch(out, cursors[nodes[np.uint64(min(i + _AHEAD, last))]])
+        out[np.uint64(cursors[nodes[i]])] = values[i]
+        cursors[nodes[i]] += 1
 
 
 @kernel

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from graphmill.common.errors import InputError, examples
 from graphmill.common.files import Place, atomic, remove_folder, write_text
-from graphmill.storage.partitions import regroup
+from graphmill.storage.pieces import regroup
 
 _ROW_GROUP_BYTES = 2**25
 _ROW_GROUPS_IN_PART = 16

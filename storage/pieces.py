@@ -1,0 +1,64 @@
+"""Streams of rows, in pieces that keep several threads busy and memory bounded."""
+
+import mmap
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, repeat, takewhile
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from graphmill.common.files import Place, scratch_folder
+from graphmill.common.threads import map_ahead, thread_count
+
+Item = TypeVar("Item")
+
+_SMALLEST_PIECE = 2**21  # less is not worth a file or a thread
+_FEWEST_PIECES = 4
+
+
+def pieces_in_flight() -> int:
+    """Return how many pieces to work on at once. The cap bounds memory on large machines."""
+    return min(thread_count(), 4)
+
+
+def on_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    return map_ahead(function, items, pieces_in_flight())
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Make the next item on another thread while the caller works on this one."""
+    end: Any = object()
+    return takewhile(lambda item: item is not end, map_ahead(lambda rest: next(rest, end), repeat(items), 1))
+
+
+def piece_size(total: int, most: int) -> int:
+    """Return the bytes of a piece. Even a small table has several, so that threads can share it."""
+    return min(most, max(_SMALLEST_PIECE, total // _FEWEST_PIECES))
+
+
+def regroup(batches: Iterable[pa.RecordBatch], most: int) -> Iterator[pa.Table]:
+    """Join small batches into tables, which grow with the stream to about `most` bytes."""
+    group: list[pa.RecordBatch] = []
+    held = total = 0
+    for batch in batches:
+        group.append(batch)
+        held += batch.nbytes
+        if held >= piece_size(total, most):
+            yield pa.Table.from_batches(group)
+            group, held, total = [], 0, total + held
+    if group:
+        yield pa.Table.from_batches(group)
+
+
+def spill(runs: Iterator[pa.Table | pa.RecordBatch], folder: Place) -> list[pa.RecordBatch]:
+    """Move the runs to a nameless file, which not even a killed import can leave behind, and map it."""
+    if (first := next(runs, None)) is None:
+        return []
+    with tempfile.TemporaryFile(dir=folder if isinstance(folder, Path) else scratch_folder()) as file:
+        with pa.ipc.new_stream(file, first.schema) as writer:
+            for run in chain([first], runs):
+                writer.write(run)
+        file.flush()
+        return list(pa.ipc.open_stream(pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))))
