@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import groupby, islice, takewhile
 
 import pyarrow as pa
@@ -69,13 +70,7 @@ class CsvText:
             for batch in pa.csv.open_csv(
                 pa.input_stream(self._path),
                 pa.csv.ReadOptions(block_size=size, skip_rows=skip, column_names=names, use_threads=False),
-                pa.csv.ParseOptions(
-                    delimiter=self.separator,
-                    quote_char=self._quote or False,
-                    escape_char=self._escape or False,
-                    newlines_in_values=True,
-                    invalid_row_handler=_skip_if_filler,
-                ),
+                _parse_options(self.separator, self._quote, self._escape),
                 pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ):
                 text = b"".join(column.buffers()[2] for column in batch.columns)
@@ -118,6 +113,18 @@ def _separator(lines: list[str]) -> str:
     counts[" "] = [len(line.split()) - 1 if set(_SEPARATORS).isdisjoint(line) else 0 for line in lines]
     runs = [(mark, list(run)) for mark in counts for splits, run in groupby(counts[mark], bool) if splits]
     return max(runs, key=lambda run: (len(run[1]), -len(set(run[1]))))[0] if runs else ","
+
+
+@cache
+def _parse_options(separator: str, quote: str | None, escape: str | None) -> pa.csv.ParseOptions:
+    """Kept for good: an Arrow thread that frees the handler while Python exits aborts the process."""
+    return pa.csv.ParseOptions(
+        delimiter=separator,
+        quote_char=quote or False,
+        escape_char=escape or False,
+        newlines_in_values=True,
+        invalid_row_handler=_skip_if_filler,
+    )
 
 
 def _skip_if_filler(row: pa.csv.InvalidRow) -> str:
