@@ -1,7 +1,7 @@
 """The base of a stored JSON file, which every later release must be able to read."""
 
 import json
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -14,6 +14,8 @@ class Document(BaseModel):
 
     model_config = ConfigDict(ser_json_inf_nan="strings")  # null, the default, would not read back
 
+    mend: ClassVar[str] = "Restore it from a copy."  # if it is damaged
+
     format: int = 1
 
     @classmethod
@@ -24,7 +26,7 @@ class Document(BaseModel):
             if content["format"] <= cls.model_fields["format"].default:
                 return cls.model_validate(content)
         except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged. Restore it from a copy.") from None
+            raise InputError(f"{path} is damaged. {cls.mend}") from None
         raise InputError(f"{path} has format {content['format']}, which is newer. Upgrade graphmill.")
 
     def write(self, path: Place, *, replace: bool = True) -> None:

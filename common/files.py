@@ -6,7 +6,7 @@ import re
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -37,6 +37,17 @@ def scratch_folder() -> Path:
     """Return a local folder for large files that are on their way somewhere else."""
     (folder := cache_folder() / "scratch").mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def scratch_files(names: Iterable[str]) -> Iterator[dict[str, Path]]:
+    """Yield an unused path for each name. What is still there at the end is deleted."""
+    paths = {name: scratch_folder() / secrets.token_hex(8) for name in names}
+    try:
+        yield paths
+    finally:
+        for path in paths.values():
+            path.unlink(missing_ok=True)
 
 
 @contextmanager

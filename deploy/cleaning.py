@@ -93,7 +93,7 @@ def _unneeded_files(
         # A reader may have opened it at any time until its successor came.
         is_young = successor is None or _size_and_time(manifest_path(root, successor))[1] > before
         if is_young or number in in_use or number in numbers[-keep:]:
-            listed |= {str(root / partition.path) for partition in Manifest.read(root, number).files}
+            listed |= {str(root / file.path) for file in Manifest.read(manifest_path(root, number)).files}
         else:
             old.append(manifest_path(root, number))
     return old, [path for path in files if str(path) not in listed and _size_and_time(path)[1] <= before]

@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
@@ -71,15 +72,14 @@ def _changed(parent: Graph, change: Change, folder: Place) -> Manifest:
     """Write the change's files, and return the manifest that adds them to the parent's."""
     if parent.manifest.graphs:
         raise InputError(f"{parent} is a collection of graphs, which cannot be appended to. Import it again.")
-    manifest = Manifest.read(parent.path, parent.version)
+    manifest = Manifest.read(parent.manifest_path)
+    files = partial(Files, parent.path, folder)
     types = {
-        table.name: NodeAppend(parent.types[number], table, Files(parent.path, folder, f"nodes-{number}"))
+        table.name: NodeAppend(parent.types[number], table, parent.gaps[table.name], files(f"nodes-{number}"))
         for number, table in enumerate(manifest.node_types)
     }
     relations = {
-        table.name: EdgeAppend(
-            parent, parent.relations[number], table, types, Files(parent.path, folder, f"edges-{number}")
-        )
+        table.name: EdgeAppend(parent, parent.relations[number], table, types, files(f"edges-{number}"))
         for number, table in enumerate(manifest.relations)
     }
     for nodes, source in _paired(change.delete_nodes, "type", types):

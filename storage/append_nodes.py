@@ -1,13 +1,10 @@
 """What an append does to one node type."""
 
-from functools import cached_property
-
 import numpy as np
 import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples
 from graphmill.storage.append_tables import Files, read_keys, read_rows, require_features
-from graphmill.storage.edits import deleted_nodes
 from graphmill.storage.graph_tables import Nodes
 from graphmill.storage.ids import IdIndex
 from graphmill.storage.manifest import NODE, NodeType, Update
@@ -17,8 +14,9 @@ from graphmill.storage.sources import Source
 class NodeAppend:
     """Changes one node type's `table`. It works in the parent's rows, which new nodes continue."""
 
-    def __init__(self, parent: Nodes, table: NodeType, files: Files) -> None:
+    def __init__(self, parent: Nodes, table: NodeType, gaps: np.ndarray, files: Files) -> None:
         self.parent, self._table, self._files = parent, table, files
+        self._rows_before_gaps = gaps - np.arange(len(gaps))
         self.is_bare = len(table.columns) == 1  # it has only ids
         self.is_deleted = np.zeros(parent.count, bool)
         self._fresh = IdIndex(pa.array([], parent.column_type(table.id)))
@@ -36,11 +34,6 @@ class NodeAppend:
     def stored(self, rows: np.ndarray) -> np.ndarray:
         """Return the numbers that files use, which skip those of the nodes that earlier versions deleted."""
         return rows.astype(np.int64) + np.searchsorted(self._rows_before_gaps, rows, "right")
-
-    @cached_property
-    def _rows_before_gaps(self) -> np.ndarray:
-        gone = deleted_nodes(self.parent.path, self.parent.node_type)
-        return gone - np.arange(len(gone))
 
     def delete(self, source: Source) -> None:
         rows = np.unique(self.rows(read_keys(source, self.parent, [self._table.id])[0]))

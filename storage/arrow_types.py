@@ -41,8 +41,10 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
         return plain_type(kind.value_type)
     if _is_spark_vector(kind):
         return pa.list_(pa.float32())
-    if is_list(kind) and (item := plain_type(kind.value_type)) != kind.value_type:
-        return pa.list_(item)
+    if is_list(kind):
+        is_false_vector = pa.types.is_fixed_size_list(kind) and not is_number(kind.value_type)
+        if (item := plain_type(kind.value_type)) != kind.value_type or is_false_vector:
+            return pa.list_(item)
     return kind
 
 

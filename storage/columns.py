@@ -72,9 +72,11 @@ class Columns:
 
         return map_arrays(self.derive("matrix", name, build))[0].reshape(-1, width)
 
-    def adopt_matrix(self, name: str, draft: Path) -> None:
-        """Move a file into the working copy, as the one that `matrix` would build."""
-        self.derive("matrix", name, partial(os.replace, draft))
+    def adopt_matrices(self, drafts: dict[str, Path]) -> None:
+        """Move the drafts that exist into the working copy, as the files that `matrix` would build."""
+        for name, draft in drafts.items():
+            if draft.exists():
+                self.derive("matrix", name, partial(os.replace, draft))
 
     def vectors(self, name: str, rows: np.ndarray) -> np.ndarray:
         """Return some rows of a vector column. Unless `keeps_vectors`, they must ascend."""

@@ -1,6 +1,6 @@
 """Importing the edge table: turn ids into node numbers, sort by destination, and write partitions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from graphmill.storage.manifest import DST, SRC, Relation
 from graphmill.storage.node_import import NodeImport, time_column
 from graphmill.storage.node_order import NodeOrder
 from graphmill.storage.partitions import PartitionWriter, describe_columns
+from graphmill.storage.pieces import read_ahead, spill
 from graphmill.storage.sources import Data, EdgeSource
 from graphmill.storage.tables import Table
 from graphmill.storage.times import require_times
@@ -46,15 +47,16 @@ class EdgeImport:
         self._is_declared = data.directed if source.directed is None else source.directed
         self._directed = self._is_declared or src.name != dst.name
         self._either_way = not self._directed and not len(self._attributes)  # both spellings must collapse
+        self._sorts_early = data.clusters == 1  # the nodes keep their rows, so one spill will do
         self.pending: list[pa.RecordBatch] = []
         self._seen = self._dropped = 0
         self._unknown: dict[object, None] = {}
         self._unknown_in: set[str] = set()  # columns
 
     def read(self) -> None:
-        """Set the edges aside, sorted by their ends' rows in the node tables."""
+        """Set the edges aside, by their ends' rows in the node tables."""
         keyed = map(self._keyed, checked_batches(self._table, self._features, self._piece))
-        self.pending = sorted_runs(keyed, self._writer.root, self._piece)
+        self.pending = self._runs(keyed) if self._sorts_early else spill(read_ahead(keyed), self._writer.root)
         if self._dropped and self._data.unknown_nodes != "drop":
             raise InputError(self._describe_unknown())
 
@@ -64,10 +66,10 @@ class EdgeImport:
             order.count_cut(src, dst, *self.types)
             return table.set_column(0, DST, pa.array(dst)).add_column(0, SRC, pa.array(src))
 
-        if order.is_clustered:
-            self.pending[:] = sorted_runs(self._renumbered(order), self._writer.root, self._piece)
+        if not self._sorts_early:
+            self.pending = self._runs(self._renumbered(order) if order.is_clustered else self.pending)
         self._writer.write(map(with_ends, merged(self.pending, self._piece)))
-        self.pending.clear()  # and the spill file goes with them
+        self.pending = []  # and the spill file goes with them
         count = sum(partition.rows for partition in self._writer.partitions)
         return Relation(
             **self._source.model_dump(include={"src", "dst", "weight", "time", "src_type", "dst_type"}),
@@ -83,10 +85,14 @@ class EdgeImport:
             partitions=self._writer.partitions,
         )
 
+    def _runs(self, keyed: Iterable[pa.RecordBatch]) -> list[pa.RecordBatch]:
+        return sorted_runs(keyed, self._writer.root, self._piece)
+
     def _renumbered(self, order: NodeOrder) -> Iterator[pa.RecordBatch]:
         numbers = [order.numbers[name] for name in self.types]
-        for run in self.pending:
-            yield run.set_column(0, KEY, pa.array(_renumber(run[KEY].to_numpy(), *numbers, self._either_way)))
+        for batch in self.pending:
+            keys = _renumber(batch[KEY].to_numpy(), *numbers, self._either_way)
+            yield batch.set_column(0, KEY, pa.array(keys))
 
     def _keyed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         src, dst = (self._number(batch, *end) for end in zip(self._ends, self._nodes, strict=True))

@@ -16,49 +16,43 @@ from graphmill.storage.manifest import DST, NODE, SRC, Manifest, NodeType, Parti
 from graphmill.storage.partitions import EditedPartition, Reader, read_partitions
 
 
-def as_edited(root: Place, manifest: Manifest) -> Manifest:
-    """Return a manifest whose partitions read as the version has them."""
+def as_edited(root: Place, manifest: Manifest) -> tuple[Manifest, dict[str, np.ndarray]]:
+    """Return a manifest whose partitions read as the version has them, and each node type's gaps."""
     types = {table.name: _NodeEdits(root, table) for table in manifest.node_types}
     relations = [
         _EdgeEdits(root, table, types[table.src_type], types[table.dst_type]) for table in manifest.relations
     ]
-    return manifest.model_copy(
-        update={
-            "node_types": [nodes.edited() for nodes in types.values()],
-            "relations": [edges.edited() for edges in relations],
-        }
-    )
-
-
-def deleted_nodes(root: Place, table: NodeType) -> np.ndarray:
-    """Return their stored numbers, ascending."""
-    files = read_partitions(root, table.deletions, [NODE])
-    return np.sort(np.concatenate([np.empty(0, np.int64), *(file[NODE].to_numpy() for file in files)]))
+    tables = {
+        "node_types": [nodes.edited() for nodes in types.values()],
+        "relations": [edges.edited() for edges in relations],
+    }
+    return manifest.model_copy(update=tables), {name: nodes.gone for name, nodes in types.items()}
 
 
 class _NodeEdits:
     def __init__(self, root: Place, table: NodeType) -> None:
         self._root, self.table = root, table
-        self._gone = deleted_nodes(root, table)
+        deleted = [file[NODE].to_numpy() for file in read_partitions(root, table.deletions, [NODE])]
+        self.gone = np.sort(np.concatenate([np.empty(0, np.int64), *deleted]))  # their stored numbers
         self._updates: dict[str, tuple[np.ndarray, pa.ChunkedArray]] = {}
 
     def edited(self) -> NodeType:
         partitions, first = [], 0
         for stored in self.table.partitions:
             span, first = range(first, first + stored.rows), first + stored.rows
-            low, high = np.searchsorted(self._gone, [span.start, span.stop]).tolist()
+            low, high = np.searchsorted(self.gone, [span.start, span.stop]).tolist()
             edits = self.table.updates, self.table.deletions
             partitions.append(_edited(stored, edits, partial(self._apply, span), rows=len(span) - high + low))
         return self.table.model_copy(update={"partitions": partitions})
 
     def renumbered(self, stored: np.ndarray) -> np.ndarray:
         """Return these numbers with the gaps closed, or -1 for a deleted node."""
-        return self._closed[stored] if len(self._gone) else stored
+        return self._closed[stored] if len(self.gone) else stored
 
     @cached_property
     def _closed(self) -> np.ndarray:
-        is_live = np.ones(self.table.count + len(self._gone), bool)
-        is_live[self._gone] = False
+        is_live = np.ones(self.table.count + len(self.gone), bool)
+        is_live[self.gone] = False
         return np.where(is_live, np.cumsum(is_live) - 1, -1)
 
     def _apply(self, span: range, read: Reader, columns: list[str]) -> pa.Table:

@@ -35,8 +35,9 @@ class Graph(Nodes):
     """
 
     def __init__(self, path: Place, version: int, order: Order = Order(), hidden: Hidden = Hidden()) -> None:  # noqa: B008
-        self._stored, self._order, self._hidden = Manifest.read(path, version), order, hidden
-        self.manifest = manifest = _in_order(as_edited(path.absolute(), self._stored), order)
+        self._stored, self._order, self._hidden = Manifest.read(manifest_path(path, version)), order, hidden
+        edited, self.gaps = as_edited(path.absolute(), self._stored)
+        self.manifest = manifest = _in_order(edited, order)
         super().__init__(path.absolute(), version, manifest.node_types[0], 0)
         *starts, self.num_nodes = accumulate((table.count for table in manifest.node_types), initial=0)
         self.types = [

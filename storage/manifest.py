@@ -3,14 +3,13 @@
 docs/format.md describes it for other readers.
 """
 
-import json
 from datetime import UTC, datetime
-from typing import Self
+from typing import ClassVar
 
 from pydantic import BaseModel, Field
 
-from graphmill.common.errors import InputError
-from graphmill.common.files import Place, write_text
+from graphmill.common.document import Document
+from graphmill.common.files import Place
 
 FORMAT = 1  # rises with any change that an older reader would misread, or lose in an append
 NODE, SRC, DST = "_node", "_src", "_dst"  # node numbers, which count from 0 within each node type
@@ -83,7 +82,9 @@ class Clusters(BaseModel):
     balance: float  # the largest cluster over the mean
 
 
-class Manifest(BaseModel):
+class Manifest(Document):
+    mend: ClassVar[str] = "Restore it, or import the tables again."
+
     format: int = FORMAT
     version: int = 0
     parent: int | None = None  # the version that this one extends; None for a whole import
@@ -106,19 +107,6 @@ class Manifest(BaseModel):
             *(file for edges in self.relations for file in edges.deletions),
         ]
 
-    @classmethod
-    def read(cls, root: Place, version: int) -> Self:
-        path = manifest_path(root, version)
-        try:
-            content = json.loads(path.read_bytes())
-            if content["format"] <= FORMAT:
-                return cls.model_validate(content)
-        except (ValueError, KeyError, TypeError):
-            raise InputError(
-                f"The manifest {path} is damaged. Restore it, or import the tables again."
-            ) from None
-        raise InputError(f"{path} has format {content['format']}, which is newer. Upgrade graphmill.")
-
     def commit(self, root: Place) -> int:
         """Publish this as the next version, by creating a file that must not exist yet."""
         while not self._create(root, max(versions(root), default=0) + 1):
@@ -133,7 +121,7 @@ class Manifest(BaseModel):
     def _create(self, root: Place, version: int) -> bool:
         self.version = version
         try:
-            write_text(manifest_path(root, version), self.model_dump_json(indent=1), replace=False)
+            self.write(manifest_path(root, version), replace=False)
         except FileExistsError:
             return False
         return True

@@ -1,52 +1,37 @@
 """A vector column as a float32 matrix in the working copy."""
 
-import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from graphmill.common.files import scratch_folder
 from graphmill.storage.working_copy import new_arrays
 
 
-class MatrixDrafts:
-    """Fills matrices from rows on their way to the partitions, which spares decoding them again."""
+def filling(tables: Iterable[pa.Table], count: int, drafts: dict[str, Path]) -> Iterator[pa.Table]:
+    """Pass on `count` rows, and copy their vectors to the drafts on the way, which spares decoding them."""
+    first = 0
+    with ExitStack() as files:
+        for table in tables:
+            if not first:
+                matrices = dict(_opened(drafts, table.schema, count, files))
+            for name, rows in matrices.items():
+                fill(rows[first:], table[name])
+            first += len(table)
+            yield table
 
-    def __init__(self, count: int, features: list[str]) -> None:
-        self._count, self._features, self._done = count, features, 0
-        self._paths: dict[str, Path] = {}
-        self._matrices: dict[str, np.ndarray] = {}
-        self._files = ExitStack()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *fault: Any) -> None:
-        self._files.__exit__(*fault)
-        for path in self._paths.values():
-            path.unlink(missing_ok=True)
-
-    def copy(self, table: pa.Table) -> pa.Table:
-        """Take the vectors of the next rows, and hand the rows on."""
-        for name in self._features:
-            if pa.types.is_fixed_size_list(kind := table[name].type):
-                fill(self._matrix(name, kind.list_size)[self._done :], table[name])
-        self._done += len(table)
-        return table
-
-    def finished(self) -> dict[str, Path]:
-        self._files.close()
-        return self._paths
-
-    def _matrix(self, name: str, width: int) -> np.ndarray:
-        if name not in self._matrices:
-            self._paths[name] = path = scratch_folder() / secrets.token_hex(8)
-            self._matrices[name] = self._files.enter_context(new_matrix(path, self._count, width))
-        return self._matrices[name]
+def _opened(
+    drafts: dict[str, Path], schema: pa.Schema, count: int, files: ExitStack
+) -> Iterator[tuple[str, np.ndarray]]:
+    for name, draft in drafts.items():
+        if pa.types.is_fixed_size_list(kind := schema.field(name).type):
+            try:
+                yield name, files.enter_context(new_matrix(draft, count, kind.list_size))
+            except OSError:  # a full cache must not cost the import
+                draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from graphmill.common.errors import InputError, examples
+from graphmill.common.files import scratch_files
 from graphmill.storage.arrow_types import is_text
 from graphmill.storage.columns import Columns
 from graphmill.storage.external_sort import KEY, merged, sorted_runs
 from graphmill.storage.ids import IdIndex, as_ids, integers_if_exact
 from graphmill.storage.manifest import NODE, NodeType
-from graphmill.storage.matrices import MatrixDrafts
+from graphmill.storage.matrices import filling
 from graphmill.storage.node_order import NodeOrder
 from graphmill.storage.partitions import PartitionWriter, describe_columns
 from graphmill.storage.pieces import regroup
@@ -76,11 +77,11 @@ class NodeImport:
             tables = merged(sorted_runs(keyed(), self._writer.root, self._piece), self._piece)
         else:
             tables = regroup(keyed(), self._piece)
-        with MatrixDrafts(len(ids), self._features if keeps_vectors else []) as drafts:
-            self._writer.write(drafts.copy(table).rename_columns({KEY: NODE}) for table in tables)
+        with scratch_files(self._features if keeps_vectors else []) as drafts:
+            tables = filling(tables, len(ids), drafts)
+            self._writer.write(table.rename_columns({KEY: NODE}) for table in tables)
             stored = self._describe(ids)
-            for name, draft in drafts.finished().items():
-                Columns(self._writer.root, 0, stored, "node").adopt_matrix(name, draft)
+            Columns(self._writer.root, 0, stored, "node").adopt_matrices(drafts)
         self._table = None  # and with it any rows that it had set aside
         return stored
 

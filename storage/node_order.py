@@ -71,7 +71,7 @@ def _default_clusters(relations: list[Pending], starts: dict[str, int], nodes: i
         return 1
     ends = np.concatenate(sample, axis=1)
     _, places, degrees = np.unique(ends, return_inverse=True, return_counts=True)
-    has_hub = (degrees[places] > _HUB_SHARE * _GLANCED_EDGES).any(axis=0)
+    has_hub = (degrees[places.reshape(ends.shape)] > _HUB_SHARE * _GLANCED_EDGES).any(axis=0)
     is_scattered = (np.abs(ends[0] - ends[1]) > _CLUSTER_NODES) & ~has_hub
     return nodes // _CLUSTER_NODES if is_scattered.sum() > _SCATTERED_SHARE * len(is_scattered) else 1
 

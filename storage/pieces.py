@@ -1,5 +1,6 @@
 """Streams of rows, in pieces that keep several threads busy and memory bounded."""
 
+import math
 import mmap
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +16,7 @@ from graphmill.common.threads import map_ahead, thread_count
 Item = TypeVar("Item")
 
 _SMALLEST_PIECE = 2**21  # less is not worth a file or a thread
-_FEWEST_PIECES = 4
+_PIECE_UNIT = 2**19  # n * n of these make n pieces
 
 
 def pieces_in_flight() -> int:
@@ -34,8 +35,11 @@ def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
 
 
 def piece_size(total: int, most: int) -> int:
-    """Return the bytes of a piece. Even a small table has several, so that threads can share it."""
-    return min(most, max(_SMALLEST_PIECE, total // _FEWEST_PIECES))
+    """Return the bytes of a piece of a table. Their size and their number both grow as the root of `total`.
+
+    So even a small table has several for threads to share, and a large one has not too many files.
+    """
+    return min(most, max(_SMALLEST_PIECE, math.isqrt(total * _PIECE_UNIT)))
 
 
 def regroup(batches: Iterable[pa.RecordBatch], most: int) -> Iterator[pa.Table]:

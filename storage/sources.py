@@ -149,7 +149,7 @@ class Data(Section):
     unknown_nodes: Literal["refuse", "add", "drop"] = "refuse"
     """What to do with an edge whose end is not in the node table."""
     clusters: PositiveInt | None = None
-    """Nodes are stored in this many clusters. Default: one for each 4,096 nodes, from 65,536 nodes up."""
+    """Clusters to store nodes in. Default: one for each 4,096, [where that pays](data.md#size-and-order)."""
     partitioner: Literal["fast", "metis"] = "fast"
     """What finds the clusters."""
     memory: Annotated[ByteSize, Field(ge=2**16)] = ByteSize(2**30)

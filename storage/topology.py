@@ -22,6 +22,7 @@ from graphmill.storage.working_copy import derived, map_arrays, new_arrays
 
 _AHEAD = 32
 _BLOCK = 4096
+_RUN_BITS = 8
 _WORK_PER_EDGE = 16
 ROW, WEIGHT, TIME = "row", "weight", "time"  # what an edge can bring to a list, in place of its other end
 
@@ -231,16 +232,16 @@ def place_edges(edges: Stream, offsets: np.ndarray, out: np.ndarray, both_ways: 
 
     Each thread fills the lists of its own nodes, so their order is the same for any number of threads.
     """
-    cursors, shares = offsets.copy(), pieces_in_flight()
-    firsts = np.searchsorted(offsets, np.arange(shares + 1) * offsets[-1] // shares)
+    cursors, shares = offsets.copy(), 1 << (pieces_in_flight().bit_length() - 1)
     for src, dst, *values in edges:
-        arguments = firsts, src, dst, *(values * 2 or (src, dst)), both_ways, cursors, out
+        arguments = shares, src, dst, *(values * 2 or (src, dst)), both_ways, cursors, out
         in_slices(_place, shares, _WORK_PER_EDGE * len(src), *arguments)
 
 
 @kernel
 def _count(src: np.ndarray, dst: np.ndarray, both_ways: bool, degrees: np.ndarray) -> None:
     for i in range(len(src)):
+        prefetch(degrees, src[min(i + 2 * _AHEAD, len(src) - 1)])
         degrees[dst[i]] += 1
         degrees[src[i]] += both_ways and src[i] != dst[i]
 
@@ -249,7 +250,7 @@ def _count(src: np.ndarray, dst: np.ndarray, both_ways: bool, degrees: np.ndarra
 def _place(
     start: int,
     stop: int,
-    firsts: np.ndarray,
+    shares: int,
     src: np.ndarray,
     dst: np.ndarray,
     forward: np.ndarray,
@@ -259,16 +260,22 @@ def _place(
     out: np.ndarray,
 ) -> None:
     """Place the messages into some shares of the nodes, which are picked a block at a time with no branch."""
-    low, high = firsts[start], firsts[stop]
     nodes, values = np.empty(2 * _BLOCK, np.uint64), np.empty(2 * _BLOCK, out.dtype)
     for block in range(0, len(src), _BLOCK):
         count = np.uint64(0)
         for i in range(np.uint64(block), np.uint64(min(block + _BLOCK, len(src)))):
             nodes[count], values[count] = dst[i], forward[i]
-            count += np.uint64((low <= dst[i]) & (dst[i] < high))
+            count += np.uint64(_is_in_shares(dst[i], start, stop, shares))
             nodes[count], values[count] = src[i], backward[i]
-            count += np.uint64((low <= src[i]) & (src[i] < high) & (src[i] != dst[i]) & both_ways)
+            count += np.uint64(_is_in_shares(src[i], start, stop, shares) & (src[i] != dst[i]) & both_ways)
         _append(nodes[:count], values, cursors, out)
+
+
+@inline
+def _is_in_shares(node: int, start: int, stop: int, shares: int) -> bool:
+    """Short runs of nodes take turns, since sorted edges reach only a narrow range at a time."""
+    share = node >> _RUN_BITS & (shares - 1)
+    return (start <= share) & (share < stop)
 
 
 @inline

@@ -10,7 +10,7 @@ import pytest
 from graphs import messages
 
 import graphmill as gm
-from graphmill.storage.manifest import Manifest
+from graphmill.storage.manifest import Manifest, manifest_path
 
 STORED = Path(__file__).parent / "format-1"
 ITEMS = [(10, [1, 2]), (20, [3, 4]), (2**60, [0.5, -1])]
@@ -88,4 +88,4 @@ def test_ids_keep_the_keys_that_splits_and_learned_embeddings_rest_on():
 @pytest.mark.parametrize(("name", "version"), [("shop", 1), ("shop", 2), ("collection", 1)])
 def test_the_manifest_has_the_same_fields(name, version):
     stored = json.loads((STORED / name / f"versions/{version:08}.json").read_text())
-    assert Manifest.read(STORED / name, version).model_dump(mode="json") == stored
+    assert Manifest.read(manifest_path(STORED / name, version)).model_dump(mode="json") == stored

@@ -1,4 +1,5 @@
 import gzip
+import shutil
 from decimal import Decimal
 from pathlib import Path
 
@@ -11,6 +12,9 @@ import pytest
 from graphs import communities, edge_list, from_edges, imported, vectors
 
 import graphmill as gm
+from graphmill.common.threads import limit_threads
+from graphmill.storage.importer import import_tables
+from graphmill.storage.sources import Data
 
 
 def files(**texts):
@@ -63,6 +67,62 @@ def test_nodes_are_stored_cluster_by_cluster_with_their_own_columns(partitioner)
     crossing = np.mean(np.repeat(third, np.diff(graph.offsets)) != third[graph.neighbours])
     assert crossing == pytest.approx(graph.info()["cut"], abs=0.05)
     assert (graph.info()["cut"] < 0.15, graph.info()["balance"] <= 1.05) == (True, True)
+
+
+@pytest.mark.parametrize(("shape", "clusters"), [("scattered", 16), ("local", 1), ("star", 1)])
+def test_only_a_graph_whose_edges_are_scattered_is_clustered_by_default(shape, clusters):
+    nodes = np.arange(2**16)
+    chain = np.random.default_rng(0).permutation(nodes) if shape == "scattered" else nodes
+    graph = from_edges(len(nodes), chain[1:], 0 * chain[1:] if shape == "star" else chain[:-1])
+    assert graph.info()["clusters"] == clusters
+
+
+@pytest.mark.parametrize("clusters", [1, 4])
+def test_threads_and_memory_change_no_order(empty_cache, clusters):
+    src, dst = np.random.default_rng(0).integers(1500, size=(2, 150_000))
+    results = []
+    for threads, memory in [(1, "1GiB"), (4, "1GiB"), (3, "8MiB")]:
+        shutil.rmtree(empty_cache, ignore_errors=True)
+        with limit_threads(threads):
+            graph = from_edges(1500, src, dst, np.arange(len(src)), clusters=clusters, memory=memory)
+        results.append([graph.ids.to_numpy(), graph.edges.column("w").to_numpy(), graph.neighbours])
+    assert all(map(np.array_equal, results[0] * 2, results[1] + results[2]))
+
+    numbers = graph.find(np.arange(1500))
+    assert np.array_equal(results[0][1], np.lexsort([numbers[src], numbers[dst]]))  # ties keep their order
+    ends = np.stack(graph.edges.ends, axis=1)
+    is_message = np.stack([np.ones(len(ends), bool), ends[:, 0] != ends[:, 1]], axis=1)
+    in_turn = np.argsort(ends[:, ::-1][is_message], kind="stable")
+    assert np.array_equal(graph.neighbours, ends[is_message][in_turn])
+
+
+@pytest.mark.parametrize("clusters", [1, 3])
+def test_the_matrix_that_import_fills_is_the_one_in_the_partitions(empty_cache, tmp_path, clusters):
+    tables = communities(900)
+    settings = {"nodes": tables["nodes"][:800], "unknown_nodes": "add", "clusters": clusters, "memory": 2**17}
+    graph = import_tables(Data(**tables | settings), tmp_path / "graph")
+    (filled,) = empty_cache.glob("matrix-*/data.arrow")
+    content = filled.read_bytes()
+    shutil.rmtree(empty_cache)
+    graph.matrix("features")
+    assert filled.read_bytes() == content
+
+
+def test_a_bad_vector_in_a_late_row_leaves_no_draft(empty_cache):
+    features = np.ones((900, 8))
+    features[-1] = np.nan
+    nodes = pa.table({"id": np.arange(900), "features": vectors(features)})
+    with pytest.raises(gm.InputError, match="nan in row 900"):
+        imported({"nodes": nodes, "edges": pa.table({"src": [0], "dst": [1]})}, memory=2**17)
+    assert not list((empty_cache.parent / "scratch").iterdir())
+
+
+def test_words_in_lists_of_a_fixed_size_are_no_vector():
+    words = pa.array([["a", "b"], ["c", "d"]], pa.list_(pa.string(), 2))
+    graph = imported(
+        {"nodes": pa.table({"id": [0, 1], "features": words}), "edges": pa.table({"src": [0], "dst": [1]})}
+    )
+    assert graph.take(["features"], np.arange(2))[0].to_pylist() == words.to_pylist()
 
 
 def test_one_hubs_edges_spread_over_small_partitions():

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
-from graphs import COMMAND, command, communities, edge_list, write_job
+from graphs import COMMAND, command, communities, edge_list, vectors, write_job
 
 import graphmill as gm
 from graphmill.common.files import cache_folder
@@ -56,6 +56,14 @@ def test_a_full_disk_leaves_the_last_version_as_it_was():
     assert "File too large" in done.stderr
     assert "Traceback" not in done.stderr
     assert sorted(Path("graph").rglob("*")) == before
+
+
+def test_a_matrix_that_the_cache_has_no_room_for_does_not_cost_the_version():
+    tables = communities(600)
+    write_job(tables | {"nodes": tables["nodes"].set_column(1, "features", vectors(np.zeros((600, 1000))))})
+    done = command(*IMPORT, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20)))
+    assert "File too large" in done.stderr
+    assert gm.open_graph("graph").matrix("features").shape == (600, 1000)
 
 
 @pytest.mark.parametrize("table", [0, 1])
