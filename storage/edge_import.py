@@ -55,7 +55,7 @@ class EdgeImport:
 
     def read(self) -> None:
         """Set the edges aside, by their ends' rows in the node tables."""
-        keyed = map(self._keyed, checked_batches(self._table, self._features, self._piece))
+        keyed = map(self._keyed, checked_batches(self._table, self._features, self._piece // 4))
         self.pending = self._runs(keyed) if self._sorts_early else spill(read_ahead(keyed), self._writer.root)
         if self._dropped and self._data.unknown_nodes != "drop":
             raise InputError(self._describe_unknown())

@@ -102,7 +102,7 @@ class NodeImport:
     def _other_columns(self, nodes: int) -> Iterator[tuple[dict[str, pa.Array], int]]:
         """Yield the table's columns but its id, and then empty ones for the nodes that only edges named."""
         row_bytes = 16
-        for batch in checked_batches(self._table, self._features, self._piece) if self._table else ():
+        for batch in checked_batches(self._table, self._features, self._piece // 4) if self._table else ():
             if self._source and self._source.time:
                 require_times(batch[self._source.time], next(iter(self.clock)), self._listed)
             others = batch.drop_columns([self._id])

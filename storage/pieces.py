@@ -15,7 +15,7 @@ from graphmill.common.threads import map_ahead, thread_count
 
 Item = TypeVar("Item")
 
-_SMALLEST_PIECE = 2**21  # less is not worth a file or a thread
+_SMALLEST_PIECE = 2**22  # less is not worth a file or a thread
 _PIECE_UNIT = 2**19  # n * n of these make n pieces
 
 

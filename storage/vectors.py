@@ -88,14 +88,9 @@ def feature_columns(table: Table, listed: list[str] | None, setting: str, reserv
     return [name for name in table.names if name == "features"] if listed is None else listed
 
 
-def checked_batches(table: Table, features: list[str], piece: int) -> Iterator[pa.RecordBatch]:
-    """Yield the rows, a fraction of `piece` bytes at a time.
-
-    With no `features`, any column may become one, so all are checked.
-    """
+def checked_batches(table: Table, features: list[str], size: int) -> Iterator[pa.RecordBatch]:
+    """With no `features`, any column may become one, so all are checked."""
     checks = {name: FeatureCheck(table.name, name, bool(features)) for name in features or table.names}
-    # Small batches stay in the processor's cache, but each column of each takes a few calls.
-    size = min(piece // 4, 2**21 + 2**14 * len(table.names))
     for batch in filter(len, read_ahead(table.batches(size))):
         pairs = zip(table.names, batch.columns, strict=True)
         yield pa.record_batch(
