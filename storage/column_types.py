@@ -216,13 +216,13 @@ def survey(
     while names := [name for name in names if types[name].is_open]:
         for name in names:
             types[name].must_start_again = False
+        watching = names
         for batch in batches(names):
-            watching = [name for name in names if types[name].is_open]
-            if not watching:
-                break
             columns = [(types[name], batch[name]) for name in watching]
             step = 1 + len(columns) // _SURVEY_SHARES
             list(on_threads(_observe, (columns[i : i + step] for i in range(0, len(columns), step))))
+            if not (watching := [name for name in watching if types[name].is_open]):
+                break
         names = [name for name in names if types[name].must_start_again]
     proven = {claim for kind in types.values() for claim in kind.proves.items()}
     for kind in types.values():

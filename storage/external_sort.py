@@ -37,7 +37,7 @@ def merged(spilled: list[pa.RecordBatch], piece: int) -> Iterator[pa.Table]:
 
     def merge(bounds: tuple[int, int]) -> pa.Table:
         pieces = [run[slice(*np.searchsorted(key, bounds))] for run, key in zip(spilled, keys, strict=True)]
-        return _without_repeats(_sorted(pa.Table.from_batches(pieces)))
+        return _sorted(pa.Table.from_batches(pieces))
 
     yield from filter(len, map_ahead(merge, pairwise(cuts), _SORTS_IN_FLIGHT))
 
@@ -47,7 +47,8 @@ def _sorted(rows: pa.Table) -> pa.Table:
     if rows.num_columns > 1:
         return rows.take(_stable_order(keys)).combine_chunks()
     keys.sort()
-    return pa.table({KEY: keys})
+    is_new = keys[1:] != keys[:-1]
+    return pa.table({KEY: keys if is_new.all() else keys[np.r_[True, is_new]]})
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
@@ -57,10 +58,3 @@ def _stable_order(keys: np.ndarray) -> np.ndarray:
         return order
     order[1:] |= np.cumsum(is_new) << 32
     return np.sort(order) & 0xFFFFFFFF
-
-
-def _without_repeats(rows: pa.Table) -> pa.Table:
-    keys = rows[KEY].to_numpy()
-    if rows.num_columns > 1 or (is_new := keys[1:] != keys[:-1]).all():
-        return rows
-    return pa.table({KEY: keys[np.r_[True, is_new]]})

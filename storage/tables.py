@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -110,10 +111,13 @@ class Table:
                 place = f"{self.name}: column {field.name!r}"
                 stays_text = field.name in (self._source.text or [])
                 types[field.name] = ColumnType(place, field.type, separator, stays_text)
-        # Outside CSV, a glance settles most columns.
-        size = _SURVEY_BYTES if self.is_text else min(_GLANCE_BYTES * len(types), _SURVEY_BYTES)
-        survey(types, partial(self._stored_batches, size), self._source)
+        survey(types, self._surveyed_batches, self._source)
         self._types |= types
+
+    def _surveyed_batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        if not self.is_text:  # a glance settles most columns, and to see a value twice does no harm
+            yield from islice(self._stored_batches(_GLANCE_BYTES, names), 1)
+        yield from self._stored_batches(_SURVEY_BYTES, names)
 
     def _stored_batches(self, size: int, names: list[str]) -> Iterator[pa.RecordBatch]:
         if self._parsed is not None:
