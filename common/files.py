@@ -17,6 +17,7 @@ from graphmill.common.memory import stays_in_memory
 from graphmill.common.s3 import S3Path
 
 Place = Path | S3Path
+DRAFT = ".draft-"  # starts the name of a file that is not yet whole
 
 
 def locate(location: str | Place, folder: str | Path = "") -> Place:
@@ -42,7 +43,7 @@ def scratch_folder() -> Path:
 @contextmanager
 def scratch_files(names: Iterable[str]) -> Iterator[dict[str, Path]]:
     """Yield an unused path for each name. What is still there at the end is deleted."""
-    paths = {name: scratch_folder() / secrets.token_hex(8) for name in names}
+    paths = {name: _new_draft(scratch_folder()) for name in names}
     try:
         yield paths
     finally:
@@ -58,7 +59,7 @@ def atomic(path: Place, *, replace: bool = True) -> Iterator[Path]:
     """
     folder = path.parent if isinstance(path, Path) else scratch_folder()
     folder.mkdir(parents=True, exist_ok=True)
-    draft = folder / f".draft-{secrets.token_hex(8)}"
+    draft = _new_draft(folder)
     try:
         yield draft
         if isinstance(path, S3Path):
@@ -69,6 +70,10 @@ def atomic(path: Place, *, replace: bool = True) -> Iterator[Path]:
         sync(folder)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _new_draft(folder: Path) -> Path:
+    return folder / f"{DRAFT}{secrets.token_hex(8)}"
 
 
 def write_text(path: Place, text: str, *, replace: bool = True) -> None:

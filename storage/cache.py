@@ -19,11 +19,12 @@ from filelock import FileLock, Timeout
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from graphmill.common.errors import InputError
-from graphmill.common.files import atomic, cache_folder, scratch_folder
+from graphmill.common.files import DRAFT, atomic, cache_folder, scratch_folder
 
 _DISK_SHARE = 0.5  # of what would be free with an empty cache
 _SLACK = 0.01  # of the cap: what a process adds before it looks at the total again
 _SCRATCH_SECONDS = 24 * 3600
+_OWN_FILES = f"graphs/*-{'[0-9a-f]' * 32}/*"  # the folder may hold the user's files too
 
 _room: dict[tuple[Path, int | None], float] = {}
 
@@ -77,10 +78,10 @@ def _make_room(stated: int | None, added: int) -> None:
     _room[setting] = _room.get(setting, 0) - added
     if _room[setting] > 0:
         return
-    for draft, status in _statuses(scratch_folder().iterdir()):
+    for draft, status in _statuses(scratch_folder().glob(f"{DRAFT}*")):
         if time.time() - status.st_mtime > _SCRATCH_SECONDS:
             draft.unlink(missing_ok=True)
-    files = _statuses(cache_folder().glob("graphs/*/*"))
+    files = _statuses(cache_folder().glob(_OWN_FILES))
     held = sum(status.st_size for _, status in files)
     cap = _DISK_SHARE * (held + shutil.disk_usage(cache_folder()).free) if stated is None else stated
     for path, status in sorted(files, key=lambda item: item[1].st_mtime):

@@ -69,7 +69,12 @@ class Nodes(_Timed):
     def find(self, ids: Any) -> np.ndarray:
         """Return the node numbers of a sequence of the user's ids."""
         ids = [ids] if np.isscalar(ids) else ids
-        values = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else pa.array(ids)
+        try:
+            values = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else pa.array(ids)
+        except (pa.ArrowException, TypeError, KeyError, OverflowError):
+            raise InputError(
+                f"Nodes must be a list or a column of ids of one type. This {type(ids).__name__} is not."
+            ) from None
         numbers = self.index.find(as_ids(values, "The list of nodes"))
         if (numbers < 0).any():
             unknown, kind = values.filter(numbers < 0), f" as {self.name} nodes" * (self.name != "node")

@@ -46,6 +46,19 @@ def test_what_any_process_has_mapped_stays(empty_cache, monkeypatch):
     assert held(empty_cache) == ["c"]
 
 
+def test_the_users_own_files_in_the_folder_stay(empty_cache, monkeypatch):
+    monkeypatch.setenv("GRAPHMILL_CACHE_SIZE", "1")
+    scratch = empty_cache.with_name("scratch")
+    theirs, stale = [empty_cache / "cora" / "edges.csv", scratch / "notes.txt"], scratch / ".draft-0"
+    for path in [*theirs, stale]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("some text")
+        os.utime(path, (1, 1))
+    entry("a")
+    assert all(path.exists() for path in theirs)
+    assert not stale.exists()
+
+
 def test_a_bad_cap_is_named(empty_cache, monkeypatch):
     monkeypatch.setenv("GRAPHMILL_CACHE_SIZE", "plenty")
     with pytest.raises(gm.InputError, match="GRAPHMILL_CACHE_SIZE is 'plenty'"):
