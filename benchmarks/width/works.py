@@ -18,7 +18,7 @@ class Work(NamedTuple):
 
 
 _SAMPLERS = (
-    "labor neighborhood random_walk hybrid bfs saint_node saint_edge saint_walk saint_frontier cluster full"
+    "labor neighborhood random_walk hybrid bfs saint_node saint_edge saint_walk saint_frontier cluster"
 )
 _MODELS = "gat gatv2 gcn gin pna ggnn mpnn mlp"
 _WHOLE_GRAPH_MODELS = "graphnet", "fixed_point"
@@ -31,6 +31,7 @@ _ON_ONE_GRAPH = {
     **{name: Work(model=name) for name in _MODELS.split()},
     **{name: Work(task=name) for name in _TASKS.split()},
     "deepwalk": Work(task="embedding", model="deepwalk"),
+    "full": Work(sampler="full"),  # last, since a peer may run out of memory
 }
 _ON_COLLECTIONS = {
     **{

@@ -13,6 +13,7 @@ from graphmill.common.buffers import aligned
 from graphmill.common.files import map_for_writing, scratch_folder
 from graphmill.common.memory import memory_limit
 from graphmill.samplers import Block
+from graphmill.samplers.kernels import ALL, count_picks
 from graphmill.samplers.layered import neighbour_block
 from graphmill.storage.graph import Graph
 from graphmill.trainer import ops
@@ -33,8 +34,7 @@ class Frontier:
         self.graph = graph
         self.nodes = np.arange(graph.num_nodes, dtype=np.int32) if nodes is None else nodes
         self.is_whole = len(self.nodes) == graph.num_nodes
-        degrees = graph.offsets[1:][self.nodes] - graph.offsets[self.nodes]
-        self._edges_before = np.concatenate([[0], np.cumsum(degrees)])
+        self._edges_before = graph.offsets if self.is_whole else count_picks(graph.offsets, self.nodes, ALL)
         self.num_edges = int(self._edges_before[-1])
 
     def __len__(self) -> int:

@@ -7,7 +7,10 @@ from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 
 from graphmill.samplers import Block
+from graphmill.trainer.ops import cpu
 from graphmill.trainer.ops.backend import dropout_key, kernels_for
+
+_FEW_VALUES = 2**15
 
 
 def aggregate(x: Tensor, block: Block, weights: Tensor | None = None) -> Tensor:
@@ -25,6 +28,8 @@ def aggregate(x: Tensor, block: Block, weights: Tensor | None = None) -> Tensor:
 
 def take(x: Tensor, rows: Tensor) -> Tensor:
     """Return `x[rows]`. Unlike indexing, it prefetches, and sums its gradient in a fixed order."""
+    if rows.shape[0] * x.shape[1] <= _FEW_VALUES and kernels_for(x) is cpu:
+        return x.index_select(0, rows)  # autograd in Python would cost more than it saves
     return aggregate(x, Block(torch.arange(len(rows) + 1, device=rows.device), rows, rows, len(x)))
 
 
