@@ -51,7 +51,8 @@ def _either(pattern: str, setting: str, *forms: Form) -> Form:
 
 
 def _numbers(decimal: str, texts: pa.Array) -> pa.Array:
-    digits = pc.replace_substring_regex(texts, rf"[^-+\deE{decimal}]", "")
+    signed = pc.replace_substring_regex(texts, r"^[(\x{2212}](.*)$|^(.*)-$", r"-\1\2")
+    digits = pc.replace_substring_regex(signed, rf"[^-+\deE{decimal}]", "")
     return pc.replace_substring(digits, ",", ".").cast(pa.float64())
 
 
@@ -93,13 +94,16 @@ def _list_of(number: str) -> str:
 def _grouped(thousands: str, decimal: str) -> Form:
     whole = rf"{_WHOLE}|[1-9]\d{{0,2}}(?:[{thousands} '\xa0\x{{202f}}]\d{{3}})+"
     pattern = rf"(?:{whole})(?:[{decimal}]\d+)?{_EXPONENT}"
-    return Form(_AMOUNT.format(pattern), partial(_numbers, decimal), {"decimal": decimal})
+    # As accountants write them. Without the cents, or with a comma in brackets, they could be codes or pairs.
+    cents = rf"[$£€¥]?(?:{whole})[{decimal}]\d\d"
+    debts = rf"{cents}-|\({cents}\)" if decimal == "." else f"{cents}-"
+    return Form(f"{_AMOUNT.format(pattern)}|{debts}", partial(_numbers, decimal), {"decimal": decimal})
 
 
 # A leading zero, or more digits than a number holds, marks a code: those stay text.
 _INTEGER, _WHOLE, _EXPONENT = r"-?(?:0|[1-9]\d*)", r"(?:0|[1-9]\d{0,14})", r"(?:[eE][-+]?\d+)?"
 _FLOAT = rf"[-+]?(?:(?:{_WHOLE}|{_INTEGER}\.\d*|\.\d+){_EXPONENT}|(?i:inf|infinity|nan))"
-_AMOUNT = r"[-+]?[$£€¥]?{}(?:[ \xa0]?€)?"
+_AMOUNT = r"[-+\x{{2212}}]?[$£€¥]?{}(?:[ \xa0]?€)?"
 _POINTS, _COMMAS = _grouped(",", "."), _grouped(".", ",")
 _ONE_POINT, _ONE_COMMA = (  # as in 1.234 and 1,234
     _either(_AMOUNT.format(rf"(?:{_WHOLE}|[1-9]\d{{0,2}}[{mark}]\d{{3}})"), "decimal", _POINTS, _COMMAS)
