@@ -34,7 +34,8 @@ def pool():
 
 
 def problem_of(graph, **sections):
-    defaults = {"model": {"dropout": 0, "hidden": 16}, "train": {"epochs": 2}}
+    # With the seed 0, one input to a ReLU is 1e-8, so the order of a sum decides its gradient.
+    defaults = {"model": {"dropout": 0, "hidden": 16}, "train": {"epochs": 2, "seed": 1}}
     return Problem.prepare(graph, job(None, graph=str(graph), **defaults | sections))
 
 
