@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import torch
 
 from benchmarks import report
 from benchmarks.cases import CASES
@@ -58,7 +59,7 @@ def log(text: str, end: str = "\n") -> None:
 def machine() -> dict[str, Any]:
     model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
     return {
-        "cpu": model[1] if model else platform.machine(),
+        "cpu": f"{model[1] if model else platform.machine()} with {torch.backends.cpu.get_cpu_capability()}",
         "cores": len(os.sched_getaffinity(0)),
         "memory_gb": psutil.virtual_memory().total / 1e9,
     }

@@ -16,6 +16,9 @@ from benchmarks.peers.library import Network
 from benchmarks.peers.tables import Dataset
 from benchmarks.workload import ACCURACY_GOAL, CLASSES, FASTEST, FEATURES
 
+# Without instructions for it, bfloat16 is several times slower than float32.
+HAS_BFLOAT16 = "_bf16" in Path("/proc/cpuinfo").read_text()
+
 
 def train(data: Dataset, settings: dict) -> Network:
     torch.manual_seed(0)
@@ -25,7 +28,7 @@ def train(data: Dataset, settings: dict) -> Network:
     optimizer = torch.optim.Adam(network.parameters(), settings["lr"])
     for batch in seeds[torch.randperm(len(seeds))].split(settings["batch_size"])[: settings["steps"]]:
         sample = data.library.layered(settings["sampler"], batch, fanout)
-        with torch.autocast("cpu", enabled=settings.get("bfloat16", False)):
+        with torch.autocast("cpu", enabled=HAS_BFLOAT16 and settings.get("bfloat16", False)):
             out = network(sample.blocks, data.x.index_select(0, sample.inputs))
         optimizer.zero_grad()
         functional.cross_entropy(out.float(), data.y[batch]).backward()
@@ -42,7 +45,7 @@ if __name__ == "__main__":
         started = time.perf_counter()
         network = train(data, settings)
         trained = time.perf_counter()
-        with torch.autocast("cpu", enabled=settings.get("scores_in_bfloat16", False)):
+        with torch.autocast("cpu", enabled=HAS_BFLOAT16 and settings.get("scores_in_bfloat16", False)):
             is_right = network.infer(data.library.graph, data.x).argmax(1) == data.y
         stages = {"load": loading, "train": trained - started, "score": time.perf_counter() - trained}
         val, test = (is_right[rows].float().mean().item() for rows in data.splits[1:])
