@@ -24,7 +24,9 @@ def mark_on_device(tree):
 
 def _storage(tensor):
     with torch._C.DisableTorchFunction():
-        return (tensor._values() if tensor.is_sparse else tensor).untyped_storage()
+        if tensor.layout != torch.strided:
+            tensor = tensor._values() if tensor.is_sparse else tensor.values()
+        return tensor.untyped_storage()
 
 
 def _tensors(tree):

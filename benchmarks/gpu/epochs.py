@@ -8,6 +8,7 @@ import graphmill as gm
 from benchmarks import workload
 from benchmarks.synthetic import Shape, dataset
 from graphmill.deploy.workspace import Workspace
+from graphmill.storage.importer import import_tables
 from graphmill.storage.sources import Data
 from graphmill.trainer.gpu.placement import SLOT_BYTES, topology_bytes
 
@@ -15,7 +16,7 @@ from graphmill.trainer.gpu.placement import SLOT_BYTES, topology_bytes
 def imported(work: Path, shape: Shape) -> gm.Graph:
     folder = dataset(work, shape)
     data = Data.model_validate({name: str(folder / f"{name}.parquet") for name in ("nodes", "edges")})
-    return Workspace(work / "gpu").graph_of(data, lambda note: None)
+    return Workspace(work / "gpu").graph_of(data, import_tables)
 
 
 def epoch_seconds(

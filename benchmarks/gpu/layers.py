@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch_geometric.nn import GATConv, SAGEConv
 
 import graphmill as gm
 from benchmarks import workload
 from benchmarks.peers import harness
+from benchmarks.peers.library import Layers
 from graphmill.samplers import Batch, Block, Neighbor, Share
 from graphmill.samplers.cuda import DeviceNeighbor, map_tensors, uncached
 from graphmill.trainer.features import shared
@@ -56,7 +58,7 @@ def step_seconds(graph: gm.Graph, model: str, dtype: torch.dtype) -> tuple[float
         with dropout_keys_from(keys):
             _backward(ours, ours(features, uncached(batch.blocks)))
 
-    theirs = _PygStack(model).to(gpu.device)
+    theirs = harness.network(_PygLayers(), model, workload.LAYERS).to(gpu.device)
 
     def their_step(batch: tuple[Tensor, list[Any]]) -> None:
         with torch.autocast(gpu.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
@@ -75,16 +77,13 @@ def _backward(network: nn.Module, out: Tensor) -> None:
     nn.functional.cross_entropy(out.float(), out.new_zeros(len(out), dtype=torch.int64)).backward()
 
 
-class _PygStack(harness.Stack):
-    def __init__(self, model: str) -> None:
-        from torch_geometric.nn import GATConv, SAGEConv
+class _PygLayers(Layers):
+    """On torch's own tensors, since a GPU machine may have none of PyG's compiled extensions."""
 
-        def layer(inputs: int, outputs: int, heads: int) -> nn.Module:
-            if model == "sage":
-                return SAGEConv(inputs, outputs)
-            return GATConv(inputs, outputs // heads, heads, add_self_loops=False)
-
-        super().__init__(layer)
+    def layer(self, model: str, inputs: int, outputs: int, heads: int) -> nn.Module:
+        if model == "sage":
+            return SAGEConv(inputs, outputs)
+        return GATConv(inputs, outputs // heads, heads, add_self_loops=False)
 
     def convolve(self, layer: nn.Module, block: tuple[Tensor, int], rows: Tensor) -> Tensor:
         adjacency, destinations = block
