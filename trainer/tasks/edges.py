@@ -21,7 +21,7 @@ from graphmill.trainer.features.choice import is_id_name
 from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.tasks.labelled import Classification, Labelled, Regression
-from graphmill.trainer.tasks.objective import Objective
+from graphmill.trainer.tasks.objective import Objective, after_ids
 from graphmill.trainer.tasks.pair_heads import PairMlp
 from graphmill.trainer.tasks.task import Defaults, Output, Query, Timed, only_choice, require_given_seeds
 
@@ -93,7 +93,7 @@ class OnEdges(OnPairs, Labelled):
         if query.pairs is None:
             for edges, out in self.plan(scorer, query.share.of(np.arange(graph.edges.count)))(network):
                 ids = pair_ids(graph, *(ends[edges] for ends in graph.edges.ends))
-                yield ids | _telling_apart(graph, edges) | objective.columns(out)
+                yield after_ids(ids | _telling_apart(graph, edges), objective.columns(out))
         elif scorer.side_inputs.edges_are_items:
             names = [part.name for part in scorer.side_inputs.encoders.edges[graph.edges.name].parts]
             raise InputError(
@@ -104,7 +104,7 @@ class OnEdges(OnPairs, Labelled):
         else:
             pairs, times = map(query.share.of, find_pairs(graph, query.pairs))
             for rows, out in self._plan_pairs(scorer, pairs, times, lambda rows: None)(network):
-                yield pair_ids(graph, *pairs[rows].T) | objective.columns(out)
+                yield after_ids(pair_ids(graph, *pairs[rows].T), objective.columns(out))
 
     def _plan_pairs(
         self,

@@ -17,7 +17,7 @@ from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.models.gin import Gin
 from graphmill.trainer.tasks.labelled import Classification, Labelled, Regression
-from graphmill.trainer.tasks.objective import Objective, embedding_column
+from graphmill.trainer.tasks.objective import Objective, after_ids, embedding_column
 from graphmill.trainer.tasks.task import Defaults, Output, Query
 
 _NODES_AT_ONCE = 2**13  # outside training
@@ -75,7 +75,7 @@ class OnGraphs(Labelled):
         query.allow()
         graphs = scorer.graph.graphs
         for items, out in self._plan(scorer, query.share.of(np.arange(graphs.count)), pooled)(network):
-            yield {graphs.id: graphs.ids.take(items).combine_chunks(), **columns(out)}
+            yield after_ids({graphs.id: graphs.ids.take(items).combine_chunks()}, columns(out))
 
     def _plan(self, scorer: Scorer, items: np.ndarray, pooled: bool) -> Pass:
         def read(network: Network, x: ops.Rows, batch: Batch) -> Tensor:

@@ -16,7 +16,7 @@ from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
 from graphmill.trainer.tasks.edges import OnPairs, find_pairs, pair_ids
 from graphmill.trainer.tasks.new_links import best_new_links
-from graphmill.trainer.tasks.objective import Objective
+from graphmill.trainer.tasks.objective import Objective, after_ids
 from graphmill.trainer.tasks.pair_heads import Bilinear, MlpScorer, group_scores
 from graphmill.trainer.tasks.ranking import Ranking, with_false_pairs
 from graphmill.trainer.tasks.splits import Split, Splits, parts_of
@@ -129,7 +129,7 @@ class LinkPrediction(OnPairs):
         query.allow("pairs")
         pairs, times = map(query.share.of, find_pairs(scorer.graph, query.pairs))
         for rows, out in scorer.of_groups(pairs, lambda head, _, x: head(x[:, :1], x[:, 1:]), times)(network):
-            yield pair_ids(scorer.graph, *pairs[rows].T) | objective.columns(out[:, 0])
+            yield after_ids(pair_ids(scorer.graph, *pairs[rows].T), objective.columns(out[:, 0]))
 
     def _parts(self, graph: Graph) -> tuple[np.ndarray, np.ndarray]:
         """Return the split of each edge to predict, and which edges of any relation must carry no messages.

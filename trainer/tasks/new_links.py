@@ -11,6 +11,7 @@ from graphmill.storage.topology import count_edges, place_edges
 from graphmill.trainer.inference.scorer import Scorer
 from graphmill.trainer.models import Network
 from graphmill.trainer.tasks.edges import pair_ids
+from graphmill.trainer.tasks.objective import after_ids
 from graphmill.trainer.tasks.pair_heads import MlpScorer
 from graphmill.trainer.tasks.task import Output, Query
 
@@ -44,7 +45,7 @@ def best_new_links(scorer: Scorer, network: Network, query: Query) -> Output:
         best, others = (part.cpu() for part in scores.topk(min(top_k, ends.count)))
         rows, ranks = np.nonzero(best.isfinite().numpy())
         found = {"rank": ranks + 1, "score": best.double().sigmoid().numpy()[rows, ranks]}
-        yield pair_ids(graph, nodes[rows], ends.start + others.numpy()[rows, ranks]) | found
+        yield after_ids(pair_ids(graph, nodes[rows], ends.start + others.numpy()[rows, ranks]), found)
 
 
 def _require_few_pairs(nodes: int, ends: int, limit: int) -> None:

@@ -56,3 +56,8 @@ class Objective(BaseModel):
 
 def embedding_column(out: Tensor) -> dict[str, Any]:
     return {"embedding": pa.FixedSizeListArray.from_arrays(out.cpu().numpy().ravel(), out.shape[1])}
+
+
+def after_ids(ids: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+    """Return the columns of an output. An id column with the name of a result becomes `id_NAME`."""
+    return {f"id_{name}" if name in results else name: column for name, column in ids.items()} | results

@@ -18,7 +18,7 @@ from graphmill.storage.graph_tables import Edges, Nodes
 from graphmill.trainer import ops
 from graphmill.trainer.inference.scorer import Pass, Scorer
 from graphmill.trainer.models import Architecture, Network, Sides
-from graphmill.trainer.tasks.objective import Objective, embedding_column
+from graphmill.trainer.tasks.objective import Objective, after_ids, embedding_column
 from graphmill.trainer.tasks.splits import Splits
 
 Defaults = dict[str, dict[str, Any]]  # by section
@@ -135,7 +135,7 @@ class Task(Section):
         times = None if wanted is None else self._seed_times(graph, wanted)
         for nodes, out in scorer.of_nodes(wanted, times, hidden=hidden)(network):
             own = slice(*np.searchsorted(nodes, [kind.start, kind.span.stop]))
-            yield {kind.node_type.id: kind.ids_of(nodes[own]), **columns(out[own])}
+            yield after_ids({kind.node_type.id: kind.ids_of(nodes[own])}, columns(out[own]))
 
     def _seed_times(self, graph: Graph, nodes: np.ndarray) -> np.ndarray | None:
         return None
