@@ -3,7 +3,6 @@
 import os
 import queue
 import re
-import shutil
 import sys
 import threading
 import traceback
@@ -21,7 +20,7 @@ from ray.util.queue import Queue
 
 from graphmill.common.errors import GraphmillError, InputError
 from graphmill.common.threads import map_ahead
-from graphmill.deploy.session import Attempt, Fault, Node, answers, kill_descendants
+from graphmill.deploy.session import Attempt, Fault, Node, answers
 
 _POLL_SECONDS = 1.0  # each poll takes a little time from a worker
 _MOST_TASKS = 32  # each holds a partition in this machine's object store
@@ -176,8 +175,6 @@ def main(parent: Connection) -> None:
         pass  # the parent has finished, or died
     finally:
         ray.shutdown()
-        kill_descendants(os.getpid())  # the parent does so too, unless it was killed
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _connect(parent: Connection, address: str | None, local: Node, scratch: str) -> Driver:

@@ -7,7 +7,6 @@ So it lives in a child process, and the caller's environment and any Ray of its 
 import os
 import re
 import secrets
-import signal
 import site
 import socket
 import subprocess
@@ -23,6 +22,7 @@ from typing import Any, NamedTuple, Self
 
 from graphmill.common.errors import GraphmillError, InputError
 from graphmill.common.files import Place, cache_folder
+from graphmill.deploy.keeper import kill_descendants
 
 _SECONDS_TO_SHUT_DOWN = 30
 _SECONDS_TO_CONNECT = 5
@@ -106,7 +106,7 @@ class Session:
         ours, theirs = Pipe()
         with theirs:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "graphmill.deploy.ray_driver", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "graphmill.deploy.keeper", str(theirs.fileno()), scratch.name],
                 env=None if self.address else private_environment(Path(scratch.name)),
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
@@ -156,20 +156,6 @@ def private_environment(scratch: Path) -> dict[str, str]:
         "NCCL_SOCKET_IFNAME": "lo",
         "NCCL_NET": "Socket",  # where GPUs cannot share memory, NCCL would otherwise try InfiniBand
     }
-
-
-def kill_descendants(leader: int) -> None:
-    """Kill what the leader of a POSIX session started, orphans too.
-
-    Ray gives its node a second to end the workers, and then kills the node. Each worker has a process group
-    of its own, so one that hangs on its way out would stay for ever. It does remain in the session.
-    """
-    import psutil  # which a run without Ray need not load
-
-    for pid in set(psutil.pids()) - {leader}:
-        with suppress(ProcessLookupError, PermissionError):
-            if os.getsid(pid) == leader:
-                os.kill(pid, signal.SIGKILL)
 
 
 def _end(child: subprocess.Popen[bytes]) -> None:
