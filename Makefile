@@ -27,8 +27,9 @@ demo: install
 	$(BIN)/graphmill train demo/fraud.yaml
 	$(BIN)/graphmill predict fraud --out demo/predictions.parquet
 
+# Threads that spin while they wait would take the cores from the other process.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,16 +14,24 @@ HAS_GPU = torch.cuda.is_available()
 os.environ["TRITON_INTERPRET"] = "0" if HAS_GPU else "1"
 
 
+def pytest_sessionstart():
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        shutil.rmtree(Path(os.environ["GRAPHMILL_CACHE"], "graphs"), ignore_errors=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process, and so do all of deploy's, so that one Ray runs at a time."""
+    for item in items:
+        group = "deploy" if item.path.parent.name == "deploy" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     """Run each test in its own folder, which therefore holds its workspace."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("GRAPHMILL_WORKSPACE", raising=False)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def no_old_working_copies():
-    shutil.rmtree(Path(os.environ["GRAPHMILL_CACHE"], "graphs"), ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)
