@@ -12,16 +12,15 @@ import pytest
 from graphs import COMMAND, command, communities, edge_list, vectors, write_job
 
 import graphmill as gm
-from graphmill.common.files import cache_folder
 
 IMPORT = ["import", "--nodes", "nodes.parquet", "--edges", "edges.parquet", "--out", "graph"]
 
 
-def test_old_versions_stay_readable_and_a_graph_can_move():
+def test_old_versions_stay_readable_and_a_graph_can_move(empty_cache):
     first = edge_list(gm.import_graph(communities(60, seed=1), "graph"))
     second = edge_list(gm.import_graph(communities(60, seed=2), "graph"))
     shutil.move("graph", "moved")
-    shutil.rmtree(cache_folder() / "graphs")
+    shutil.rmtree(empty_cache)
     assert first != second
     assert (edge_list(gm.open_graph("moved@1")), edge_list(gm.open_graph("moved"))) == (first, second)
     with pytest.raises(gm.InputError, match="no version 3"):
@@ -67,13 +66,13 @@ def test_a_matrix_that_the_cache_has_no_room_for_does_not_cost_the_version():
 
 
 @pytest.mark.parametrize("table", [0, 1])
-def test_a_damaged_partition_is_named(table):
+def test_a_damaged_partition_is_named(table, empty_cache):
     graph = gm.import_graph(communities(), "graph")
     path = graph.path / graph.manifest.tables[table].partitions[0].path
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
-    shutil.rmtree(cache_folder() / "graphs")
+    shutil.rmtree(empty_cache)
     for use in (gm.Graph.verify, gm.Graph.build_working_copy):
         with pytest.raises(gm.InputError, match=f"{path} is damaged"):
             use(gm.open_graph("graph"))
@@ -87,9 +86,8 @@ def test_a_newer_format_is_refused():
         gm.open_graph("graph")
 
 
-def test_the_working_copy_is_mapped_arrow():
-    shutil.rmtree(cache_folder() / "graphs", ignore_errors=True)
+def test_the_working_copy_is_mapped_arrow(empty_cache):
     graph = gm.import_graph(communities(), "graph")
-    (path,) = cache_folder().glob("graphs/topology-*/data.arrow")
+    (path,) = empty_cache.glob("topology-*/data.arrow")
     assert np.array_equal(pa.ipc.open_file(path).read_all()["neighbours"][0].values, graph.neighbours)
     assert not graph.neighbours.flags.writeable
