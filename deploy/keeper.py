@@ -8,7 +8,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
+
+SECONDS_TO_SHUT_DOWN = 30
 
 
 def kill_descendants(leader: int) -> None:
@@ -26,11 +29,19 @@ def kill_descendants(leader: int) -> None:
 
 
 def main(connection: int, scratch: str) -> None:
-    command = [sys.executable, "-P", "-m", "graphmill.deploy.ray_driver", str(connection)]
-    with subprocess.Popen(command, pass_fds=[connection]):
+    caller = os.getppid()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        command = [sys.executable, "-P", "-m", "graphmill.deploy.ray_driver", str(connection)]
+        driver = subprocess.Popen(command, pass_fds=[connection])
         os.close(connection)  # so that the caller sees the driver go
-    kill_descendants(os.getpid())
-    shutil.rmtree(scratch, ignore_errors=True)
+        while driver.poll() is None and os.getppid() == caller:
+            time.sleep(0.05)
+        with suppress(subprocess.TimeoutExpired):
+            driver.wait(SECONDS_TO_SHUT_DOWN)
+    finally:
+        kill_descendants(os.getpid())
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":

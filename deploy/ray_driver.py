@@ -1,4 +1,4 @@
-"""The child process of a `Session`. It connects to Ray, and does what its parent calls for."""
+"""The process behind a `Session`. It connects to Ray, and does what the session calls for."""
 
 import os
 import queue

@@ -22,9 +22,8 @@ from typing import Any, NamedTuple, Self
 
 from graphmill.common.errors import GraphmillError, InputError
 from graphmill.common.files import Place, cache_folder
-from graphmill.deploy.keeper import kill_descendants
+from graphmill.deploy.keeper import SECONDS_TO_SHUT_DOWN, kill_descendants
 
-_SECONDS_TO_SHUT_DOWN = 30
 _SECONDS_TO_CONNECT = 5
 
 
@@ -161,7 +160,7 @@ def private_environment(scratch: Path) -> dict[str, str]:
 def _end(child: subprocess.Popen[bytes]) -> None:
     try:
         with suppress(subprocess.TimeoutExpired):
-            child.wait(_SECONDS_TO_SHUT_DOWN)
+            child.wait(SECONDS_TO_SHUT_DOWN)
     finally:  # also on a second Ctrl-C
         child.kill()
         kill_descendants(child.pid)
