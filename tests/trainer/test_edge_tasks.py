@@ -207,3 +207,15 @@ def test_embeddings_find_the_communities_with_no_labels(model):
     x = np.array(gm.load_model(result.model).embed()["embedding"].to_pylist())
     centres = x.reshape(100, 3, -1).mean(0)
     assert np.mean(((x[:, None] - centres) ** 2).sum(2).argmin(1) == np.arange(300) % 3) > 0.8
+
+
+def test_new_links_can_be_scored_again_whatever_their_ends_are_called():
+    tables = communities(60)
+    edges = {"table": tables["edges"].rename_columns(["score", "model_score"])}
+    edges |= {"src": "score", "dst": "model_score"}
+    model = gm.load_model(train(tables | {"edges": edges}, task=LINKS, train={"max_steps": 1}).model)
+    best = model.predict(top_k=2)
+    assert best.column_names == ["score", "model_score", "rank", "model_model_score"]
+    again = model.predict(pairs=best)
+    assert again.select([0, 1]).equals(best.select([0, 1]))
+    np.testing.assert_allclose(again["model_model_score"], best["model_model_score"], atol=1e-5)

@@ -128,5 +128,5 @@ def test_what_makes_no_sense_is_refused_before_any_work(tables, sections, messag
 def test_an_id_column_with_the_name_of_a_result_is_kept():
     nodes = {"table": TABLES["nodes"].rename_columns({"id": "prediction"}), "id": "prediction"}
     table = gm.load_model(train(TABLES | {"nodes": nodes}, train={"epochs": 1}).model).predict()
-    assert sorted(table["id_prediction"].to_pylist()) == sorted(TABLES["nodes"]["id"].to_pylist())
-    assert set(table["prediction"].to_pylist()) <= set(TABLES["nodes"]["label"].to_pylist())
+    assert sorted(table["prediction"].to_pylist()) == sorted(TABLES["nodes"]["id"].to_pylist())
+    assert set(table["model_prediction"].to_pylist()) <= set(TABLES["nodes"]["label"].to_pylist())

@@ -59,5 +59,10 @@ def embedding_column(out: Tensor) -> dict[str, Any]:
 
 
 def after_ids(ids: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
-    """Return the columns of an output. An id column with the name of a result becomes `id_NAME`."""
-    return {f"id_{name}" if name in results else name: column for name, column in ids.items()} | results
+    """Return an output's columns. Ids keep their names, so that it can be joined, or read back as pairs."""
+    columns = dict(ids)
+    for name, values in results.items():
+        while name in columns:
+            name = f"model_{name}"
+        columns[name] = values
+    return columns
