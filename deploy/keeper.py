@@ -12,6 +12,7 @@ import time
 from contextlib import suppress
 
 SECONDS_TO_SHUT_DOWN = 30
+DRIVER_KILLED = 128 + signal.SIGKILL  # the keeper's exit status in that case, as a shell would give it
 
 
 def kill_descendants(leader: int) -> None:
@@ -28,7 +29,7 @@ def kill_descendants(leader: int) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
-def main(connection: int, scratch: str) -> None:
+def main(connection: int, scratch: str) -> int:
     caller = os.getppid()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
@@ -42,7 +43,8 @@ def main(connection: int, scratch: str) -> None:
     finally:
         kill_descendants(os.getpid())
         shutil.rmtree(scratch, ignore_errors=True)
+    return DRIVER_KILLED if driver.returncode == -signal.SIGKILL else 0
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    sys.exit(main(int(sys.argv[1]), sys.argv[2]))

@@ -22,9 +22,10 @@ from typing import Any, NamedTuple, Self
 
 from graphmill.common.errors import GraphmillError, InputError
 from graphmill.common.files import Place, cache_folder
-from graphmill.deploy.keeper import SECONDS_TO_SHUT_DOWN, kill_descendants
+from graphmill.deploy.keeper import DRIVER_KILLED, SECONDS_TO_SHUT_DOWN, kill_descendants
 
 _SECONDS_TO_CONNECT = 5
+_SECONDS_TO_EXPLAIN = 5
 
 
 class Node(NamedTuple):
@@ -62,6 +63,7 @@ class Session:
         self.local = Node(1, 0)  # the size of a private Ray
         self._stack = ExitStack()
         self._driver: Connection | None = None
+        self._keeper: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
         self._log = self._stack.enter_context(tempfile.TemporaryFile())
@@ -78,8 +80,7 @@ class Session:
             while isinstance(message := driver.recv(), dict):
                 self.listener(message)
         except (EOFError, ConnectionError):
-            last = "\n".join(self.log().splitlines()[-3:])
-            raise GraphmillError(f"Ray ended before the work did. It last said:\n{last}") from None
+            raise GraphmillError(f"Ray ended before the work did. {self._why_it_ended()}") from None
         if isinstance(answer := message[0], GraphmillError | OSError):
             raise answer
         return answer
@@ -93,6 +94,12 @@ class Session:
         size = os.fstat(self._log.fileno()).st_size
         return os.pread(self._log.fileno(), size, 0).decode(errors="replace")
 
+    def _why_it_ended(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            if self._keeper and self._keeper.wait(_SECONDS_TO_EXPLAIN) == DRIVER_KILLED:
+                return "Its driver was killed (SIGKILL), as happens when this machine runs out of memory."
+        return "\n".join(["It last said:", *self.log().splitlines()[-3:]])
+
     def _start(self) -> Connection:
         if self.address and self.address != "auto" and not answers(*self.address.rsplit(":", 1)):
             raise InputError(
@@ -104,7 +111,7 @@ class Session:
         self._stack.callback(scratch.cleanup)
         ours, theirs = Pipe()
         with theirs:
-            child = subprocess.Popen(
+            self._keeper = subprocess.Popen(
                 [sys.executable, "-P", "-m", "graphmill.deploy.keeper", str(theirs.fileno()), scratch.name],
                 env=None if self.address else private_environment(Path(scratch.name)),
                 stdin=subprocess.DEVNULL,
@@ -113,7 +120,7 @@ class Session:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self._stack.callback(_end, child)
+        self._stack.callback(_end, self._keeper)
         self._stack.callback(ours.close)  # the sign to shut Ray down, which also comes if this is killed
         ours.send((self.address, self.local, scratch.name))
         return ours

@@ -61,7 +61,7 @@ def test_an_orphan_in_a_process_group_of_its_own_is_killed():
     assert_end([process])
 
 
-def test_a_driver_that_ends_abruptly_leaves_no_process_and_no_folder(monkeypatch):
+def test_a_killed_driver_is_named_and_leaves_no_process_and_no_folder(monkeypatch):
     """The keeper needs no help from the driver or from the caller."""
     monkeypatch.setattr(session, "_end", lambda keeper: None)
     others = set(psutil.Process().children())
@@ -70,6 +70,8 @@ def test_a_driver_that_ends_abruptly_leaves_no_process_and_no_folder(monkeypatch
         (keeper,) = set(psutil.Process().children()) - others
         family, scratch = keeper.children(recursive=True), Path(keeper.cmdline()[-1])
         keeper.children()[0].kill()
+        with pytest.raises(gm.GraphmillError, match="Its driver was killed"):
+            ray.call("nodes")
         keeper.wait(45)
         assert not scratch.exists()
         assert_end(family)
