@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from graphmill import samplers
     from graphmill.common.dgl_import import import_dgl
     from graphmill.common.errors import GraphmillError, InputError
+    from graphmill.common.pyg_import import import_pyg
     from graphmill.deploy.client import Client
     from graphmill.deploy.importing import import_graph
     from graphmill.deploy.job import Job
@@ -40,6 +41,7 @@ __all__ = [
     "from_pyg",
     "import_dgl",
     "import_graph",
+    "import_pyg",
     "load_model",
     "open_graph",
     "ops",
@@ -52,6 +54,7 @@ __all__ = [
 _PACKAGES = {"ops": "trainer.ops", "samplers": "samplers"}
 _HOMES = {
     "common.dgl_import": ["import_dgl"],
+    "common.pyg_import": ["import_pyg"],
     "common.errors": ["GraphmillError", "InputError"],
     "deploy.client": ["Client"],
     "deploy.importing": ["import_graph"],

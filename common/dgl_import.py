@@ -4,7 +4,9 @@ import contextlib
 import importlib
 import io
 import os
+import shlex
 import sys
+import sysconfig
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
@@ -25,8 +27,9 @@ def import_dgl() -> Any:
         return sys.modules["dgl"]
     if not find_spec("dgl"):
         raise InputError(
-            "DGL is not installed. `pip install dgl` has wheels for Python 3.12 and older. "
-            "Without it, train with model.engine=native."
+            "DGL is not installed. Train with model.engine=native, or install its last wheel, which is "
+            "for Python 3.12 and runs on later ones:\n  pip install scipy tqdm\n  pip install --no-deps "
+            f"--python-version 3.12 --target {shlex.quote(sysconfig.get_path('purelib'))} dgl==2.1.0"
         )
     os.environ.setdefault("DGLBACKEND", "pytorch")  # or DGL writes its choice to the home folder
     try:

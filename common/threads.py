@@ -7,10 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
-from typing import Any, TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from typing import Any
 
 _WORK_PER_SLICE = 500_000  # in values touched: less than this is done before a thread wakes
 _MAX_SLICES = 64
@@ -47,7 +44,7 @@ def on_pool(work: Callable[[], None], count: int) -> None:
         helper.result()
 
 
-def in_slices(
+def in_slices[Result](
     kernel: Callable[..., Result], rows: int, work: int, *arguments: Any, run: Callable[..., None] = on_pool
 ) -> list[Result]:
     """Call `kernel(start, stop, *arguments)` on slices of `rows`, in parallel; return the results in order.
@@ -75,7 +72,9 @@ def _kernel_pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="graphmill-kernel")
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+def map_ahead[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
     """Like `map`, with up to `ahead` results being made on other threads. Errors surface in the caller."""
     if ahead == 0:
         yield from map(function, items)

@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile -t graphmill:cpu .
 #   docker build -f deploy/Dockerfile -t graphmill:cuda --build-arg TORCH_INDEX=https://pypi.org/simple .
 # PyPI's torch for Linux brings CUDA's libraries, so the host needs only a driver.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # Triton compiles its launcher with gcc. KubeRay's probes use wget, and Ray's launcher rsync and ssh.
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev libgomp1 openssh-client rsync wget \
@@ -19,7 +19,9 @@ COPY deploy deploy
 COPY samplers samplers
 COPY storage storage
 COPY trainer trainer
-RUN pip install --no-cache-dir --constraint requirements.lock '.[cluster]'
+RUN pip install --no-cache-dir --constraint requirements.lock '.[cluster]' scipy tqdm
+# DGL's last wheel is for Python 3.12, and runs on later ones.
+RUN pip install --no-cache-dir --no-deps --python-version 3.12 --target /usr/local/lib/python3.*/site-packages dgl==2.1.0
 
 RUN useradd --create-home --uid 1000 graphmill
 USER graphmill

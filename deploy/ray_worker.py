@@ -6,6 +6,7 @@ import socket
 import time
 import traceback
 from datetime import timedelta
+from typing import cast
 
 import psutil
 import ray
@@ -42,7 +43,8 @@ def join(attempt: Attempt, events: Queue) -> bytes:
                 raise out_of_sight(path.parent)
         _meet(share, gpu=bool(attempt.each.gpus))
         result = pickle.loads(attempt.work)(Team(share, forward, attempt.each.cpus, machine=_machine()))
-        distributed.barrier(distributed.new_group(backend="gloo"))  # no one leaves while it is being read
+        everyone = cast(distributed.ProcessGroup, distributed.new_group(backend="gloo"))
+        distributed.barrier(everyone)  # no one leaves while it is being read
         distributed.destroy_process_group()
     except Exception as error:
         if not _is_about_a_peer(error):

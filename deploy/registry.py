@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -18,8 +18,6 @@ from graphmill.common.threads import map_ahead
 
 NAME = r"^\w[\w.-]{0,99}$"
 _READS_IN_FLIGHT = 16
-
-Entry = TypeVar("Entry", bound=Document)
 
 
 class Version(Document):
@@ -51,7 +49,7 @@ class Change(Document):
     at: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
 
-class _Log(Generic[Entry]):
+class _Log[Entry: Document]:
     def __init__(self, folder: Place, kind: type[Entry]) -> None:
         self._folder, self._kind = folder, kind
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -37,8 +37,6 @@ from graphmill.trainer.progress import show_progress
 from graphmill.trainer.retraining import started_from
 from graphmill.trainer.sites.placement import require_possible
 from graphmill.trainer.team import Event, Team
-
-Value = TypeVar("Value")
 
 _LIBRARIES = ["graphmill", "torch", "numba", "numpy", "pyarrow", "ray", "dgl"]
 
@@ -210,7 +208,7 @@ class _Execution:
         record.version = version.version
         return version
 
-    def on_team(self, problem: Problem, work: Callable[[Team], Value]) -> Value:
+    def on_team[Value](self, problem: Problem, work: Callable[[Team], Value]) -> Value:
         grant, session = self.grant, self.session
         if grant.workers == 1 and not session.address:
             return work(Team(listener=session.listener, threads=grant.cpus_per_worker, gpu=grant.gpu))

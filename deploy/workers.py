@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from graphmill.common.errors import GraphmillError
 from graphmill.common.files import Place
@@ -12,13 +12,11 @@ from graphmill.deploy.resources import Grant, Resources
 from graphmill.deploy.session import Attempt, Fault, Node, Session
 from graphmill.trainer.team import Event, Team
 
-Value = TypeVar("Value")
-
 _SECONDS_TO_START_MORE = 30.0  # to wait for more workers than the fewest
 _SECONDS_TO_START = 300.0
 
 
-def on_workers(
+def on_workers[Value](
     session: Session, resources: Resources, grant: Grant, work: Callable[[Team], Value], needs: list[Place]
 ) -> Value:
     """Call `work` on every worker, and return the leader's result. It must be safe to call again.

@@ -6,14 +6,12 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
 from graphmill.common.files import Place, scratch_folder
 from graphmill.common.threads import map_ahead, thread_count
-
-Item = TypeVar("Item")
 
 _SMALLEST_PIECE = 2**22  # less is not worth a file or a thread
 _PIECE_UNIT = 2**19  # n * n of these make n pieces
@@ -28,7 +26,7 @@ def on_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator
     return map_ahead(function, items, pieces_in_flight())
 
 
-def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def read_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     """Make the next item on another thread while the caller works on this one."""
     end: Any = object()
     return takewhile(lambda item: item is not end, map_ahead(lambda rest: next(rest, end), repeat(items), 1))

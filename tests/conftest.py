@@ -1,6 +1,5 @@
 import os
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -65,8 +64,6 @@ def gpu(monkeypatch):
 def dgl():
     import graphmill as gm
 
-    if not find_spec("dgl"):
-        pytest.skip("DGL has no wheel for this platform")
     return gm.import_dgl()
 
 

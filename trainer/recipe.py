@@ -1,6 +1,6 @@
 """What to train and how, and the one place where defaults are filled in."""
 
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, SerializeAsAny
@@ -15,8 +15,6 @@ from graphmill.trainer.tasks import AnyTask, OnGraphs, OnNodes
 from graphmill.trainer.tasks.task import Defaults
 
 _MANY_LABELS = 50_000
-
-_Section = TypeVar("_Section", bound=Section)
 
 
 class Train(Section):
@@ -107,7 +105,7 @@ class Recipe(Section):
         )
 
 
-def _filled(section: _Section, defaults: dict[str, Any]) -> _Section:
+def _filled[Kind: Section](section: Kind, defaults: dict[str, Any]) -> Kind:
     """Return a section with these values for the settings that the job left out, or set to null."""
     given = {key for key in section.model_fields_set if getattr(section, key) is not None}
     return section.model_copy(update={key: value for key, value in defaults.items() if key not in given})

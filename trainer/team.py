@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from graphmill.common.threads import limit_threads, thread_count
 from graphmill.samplers import Share
 
 Event = dict[str, Any]
-Value = TypeVar("Value")
 Placement = Literal["replicated", "sharded", "sharded_edges"]
 
 HOT_ROWS = 0.2  # the remote rows that a sharded worker caches, as a share of its own
@@ -80,7 +79,7 @@ class Team:
         """Return every worker's arrays, joined in order of rank."""
         return np.concatenate([part for theirs in self.gather(parts) for part in theirs])
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Return every worker's value, in order of rank. It returns to none before all have called it."""
         everyone = [value] * self.share.size
         if self.share.size > 1:
@@ -92,7 +91,7 @@ class Team:
         if self.share.size > 1:
             distributed.all_reduce(torch.from_numpy(flags.view(np.uint8)), distributed.ReduceOp.MAX)
 
-    def from_leader(self, make: Callable[[], Value]) -> Value:
+    def from_leader[Value](self, make: Callable[[], Value]) -> Value:
         """Call `make` on the leader alone, and return its result on every worker."""
         box: list[Any] = [make() if self.is_leader else None]
         if self.share.size > 1:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GATConv, SAGEConv
 
 import graphmill as gm
 from benchmarks import workload
@@ -81,9 +80,10 @@ class _PygLayers(Layers):
     """On torch's own tensors, since a GPU machine may have none of PyG's compiled extensions."""
 
     def layer(self, model: str, inputs: int, outputs: int, heads: int) -> nn.Module:
+        layers = gm.import_pyg().nn
         if model == "sage":
-            return SAGEConv(inputs, outputs)
-        return GATConv(inputs, outputs // heads, heads, add_self_loops=False)
+            return layers.SAGEConv(inputs, outputs)
+        return layers.GATConv(inputs, outputs // heads, heads, add_self_loops=False)
 
     def convolve(self, layer: nn.Module, block: tuple[Tensor, int], rows: Tensor) -> Tensor:
         adjacency, destinations = block

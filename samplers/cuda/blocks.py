@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from graphmill.samplers.batch import Block
 from graphmill.samplers.cuda import kernels
-
-Tree = TypeVar("Tree")
 
 
 class DeviceBlock(Block):
@@ -38,7 +36,7 @@ class DeviceBlock(Block):
         return kernels.insert_selves(self.offsets, values, selves)
 
 
-def map_tensors(function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
+def map_tensors[Tree](function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
     """Rebuild nested dataclasses, tuples and lists around `function` of each tensor, for use on a GPU.
 
     What is shared stays shared, so a subgraph that serves every layer is moved and indexed once.
@@ -46,7 +44,7 @@ def map_tensors(function: Callable[[Tensor], Tensor], tree: Tree) -> Tree:
     return _rebuild(function, tree, {})
 
 
-def uncached(tree: Tree) -> Tree:
+def uncached[Tree](tree: Tree) -> Tree:
     """Return the same tensors in new blocks, which have none of their cached properties yet."""
     return map_tensors(lambda tensor: tensor, tree)
 

@@ -8,8 +8,6 @@ from graphs import communities, edge_list, imported
 
 import graphmill as gm
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
-
 SRC, DST = torch.tensor([0, 1, 1, 2, 3]), torch.tensor([1, 0, 2, 1, 3])
 MASKS = dict(zip(["train_mask", "val_mask", "test_mask"], torch.eye(3, 5).bool(), strict=True))
 X, Y = torch.arange(10.0).view(5, 2), torch.tensor([1, 0, 2, -1, 1])
@@ -36,7 +34,7 @@ def test_edges_whose_two_directions_differ_stay_directed(dgl):
 
 
 def test_a_pyg_graph_brings_its_features_labels_and_masks():
-    data = pytest.importorskip("torch_geometric.data")
+    data = gm.import_pyg().data
     attributes = (SRC + DST)[:, None].float()
     graph = gm.from_pyg(data.Data(X, torch.stack([SRC, DST]), attributes, Y[:, None], **MASKS), "graph")
     assert edge_list(graph) == [(0, 1), (1, 0), (1, 2), (2, 1), (3, 3)]
@@ -45,8 +43,15 @@ def test_a_pyg_graph_brings_its_features_labels_and_masks():
     assert graph.relation.features == ["features"]
 
 
+def test_pygs_pooling_works_and_torch_is_left_as_it_was():
+    """Its outputs are the classes that PyG would have compiled."""
+    pooled = gm.import_pyg().nn.TopKPooling(X.shape[1], ratio=2)(X.float(), torch.stack([SRC, DST]))
+    assert len(pooled[0]) == 2
+    assert getattr(torch.jit, "script", torch.jit.ignore).__module__.startswith("torch.")
+
+
 def test_a_batch_feeds_pyg_layers(monkeypatch):
-    layers = pytest.importorskip("torch_geometric.nn")
+    layers = gm.import_pyg().nn
     batch = next(iter(gm.Loader(imported(communities()), gm.samplers.Neighbor(fanout=[3, 2], batch_size=9))))
     data = batch.to_pyg()
     assert data.x is batch.x and torch.equal(data.y, batch.y)

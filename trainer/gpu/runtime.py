@@ -3,14 +3,12 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from graphmill.samplers.cuda import tensors_in
-
-Result = TypeVar("Result")
 
 
 class Gpu:
@@ -38,7 +36,7 @@ class Gpu:
         """Return a function that waits for the computing that has been queued so far."""
         return self._compute.record_event().synchronize
 
-    def on_second_stream(self, make: Callable[[], Result]) -> Result:
+    def on_second_stream[Result](self, make: Callable[[], Result]) -> Result:
         """Run `make` beside the computing, from any thread. Its tensors are complete on return."""
         with torch.cuda.device(self.device), torch.cuda.stream(self._feed):
             result = make()
@@ -58,7 +56,7 @@ class Gpu:
         finally:
             generator.set_state(before)
 
-    def capture(self, function: Callable[[], Result]) -> tuple[Callable[[], Any], Result]:
+    def capture[Result](self, function: Callable[[], Result]) -> tuple[Callable[[], Any], Result]:
         """Record `function` as a CUDA graph. Return its replay, and the result that each replay refills."""
         stream, graph = torch.cuda.Stream(self.device), torch.cuda.CUDAGraph()
         stream.wait_stream(self._compute)

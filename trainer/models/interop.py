@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from graphmill.common.dgl_import import import_dgl
-from graphmill.common.errors import InputError
+from graphmill.common.pyg_import import import_pyg
 from graphmill.samplers import Block
 
 
@@ -35,7 +35,7 @@ class Inputs:
             (torch.stack([block.sources.long(), block.destinations]), (block.num_src, block.num_dst))
             for block in self.blocks
         ]
-        return import_pyg().Data(x=self.x, layers=layers, batch_size=self.blocks[-1].num_dst)
+        return import_pyg().data.Data(x=self.x, layers=layers, batch_size=self.blocks[-1].num_dst)
 
 
 def dgl_block(block: Block) -> Any:
@@ -47,11 +47,3 @@ def dgl_block(block: Block) -> Any:
         num_src_nodes=block.num_src,
         num_dst_nodes=block.num_dst,
     )
-
-
-def import_pyg() -> Any:
-    try:
-        from torch_geometric import data
-    except ImportError:
-        raise InputError("PyG is not installed. Run `pip install torch_geometric`.") from None
-    return data

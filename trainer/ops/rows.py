@@ -1,7 +1,6 @@
 """A model's input rows, which are dense or mostly zeros, and what can be done to either kind."""
 
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -33,7 +32,6 @@ class SparseRows:
 
 
 Rows = Tensor | SparseRows
-SomeRows = TypeVar("SomeRows", Tensor, SparseRows, Rows)
 
 
 def project(x: Rows, weight: Tensor) -> Tensor:
@@ -59,7 +57,7 @@ def select(x: Rows, rows: Tensor) -> Rows:
     return SparseRows.from_csr(parts[0], parts[1], parts[2], x.pattern.num_src)
 
 
-def drop_out(x: SomeRows, rate: float) -> SomeRows:
+def drop_out[SomeRows: (Tensor, SparseRows, Rows)](x: SomeRows, rate: float) -> SomeRows:
     """Like torch's dropout, but with the mask of `activate`, which is the same on every device."""
     if isinstance(x, Tensor):
         return x * activate(x.new_ones(x.shape), x.new_zeros(x.shape[1]), rate)
