@@ -50,7 +50,7 @@ gpu-check:
 	@$(GPU_PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('gpu-check needs a GPU that torch can see.')"
 	rm -rf build/gpu-check && mkdir -p build/gpu-check
 	cp -pR api build/gpu-check/graphmill && cp -pR common deploy samplers storage trainer build/gpu-check/graphmill
-	$(GPU_PYTHON) -c "import graphmill, triton; graphmill.import_pyg()"
+	$(GPU_PYTHON) -c "import graphmill, tensorboardX, triton; graphmill.import_pyg()"
 	$(GPU_PYTHON) -m pytest -q -m triton tests/gpu tests/trainer/test_ops.py
 	$(GPU_PYTHON) -m benchmarks.gpu
 

@@ -26,17 +26,13 @@ def import_dgl() -> Any:
         importlib.import_module("dgl.nn")
         return sys.modules["dgl"]
     if not find_spec("dgl"):
-        raise InputError(
-            "DGL is not installed. Train with model.engine=native, or install its last wheel, which is "
-            "for Python 3.12 and runs on later ones:\n  pip install scipy tqdm\n  pip install --no-deps "
-            f"--python-version 3.12 --target {shlex.quote(sysconfig.get_path('purelib'))} dgl==2.1.0"
-        )
+        raise _unusable("is not installed")
     os.environ.setdefault("DGLBACKEND", "pytorch")  # or DGL writes its choice to the home folder
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # standard output may be one JSON document
             _import_with_or_without_graphbolt()
     except (ImportError, OSError) as error:
-        raise InputError(f"DGL is installed, but cannot be imported: {error}. Install it again.") from None
+        raise _unusable(f"cannot be imported: {error}") from None
     return sys.modules["dgl"]
 
 
@@ -55,6 +51,15 @@ def require_cuda() -> None:
             f"DGL {import_dgl().__version__} was built without CUDA, so model.engine=dgl cannot use the GPU. "
             "Install a CUDA build of DGL, or set resources.gpus_per_worker=0 or model.engine=native."
         )
+
+
+def _unusable(cause: str) -> InputError:
+    packages = shlex.quote(sysconfig.get_path("purelib"))
+    return InputError(
+        f"DGL {cause}. Train with model.engine=native, or install its last wheel, which is for Python 3.12 "
+        "and runs on later ones:\n  pip uninstall --yes dgl\n  pip install scipy tqdm\n"
+        f"  pip install --no-deps --python-version 3.12 --target {packages} dgl==2.1.0"
+    )
 
 
 def _import_with_or_without_graphbolt() -> None:

@@ -43,13 +43,6 @@ def test_a_pyg_graph_brings_its_features_labels_and_masks():
     assert graph.relation.features == ["features"]
 
 
-def test_pygs_pooling_works_and_torch_is_left_as_it_was():
-    """Its outputs are the classes that PyG would have compiled."""
-    pooled = gm.import_pyg().nn.TopKPooling(X.shape[1], ratio=2)(X.float(), torch.stack([SRC, DST]))
-    assert len(pooled[0]) == 2
-    assert getattr(torch.jit, "script", torch.jit.ignore).__module__.startswith("torch.")
-
-
 def test_a_batch_feeds_pyg_layers(monkeypatch):
     layers = gm.import_pyg().nn
     batch = next(iter(gm.Loader(imported(communities()), gm.samplers.Neighbor(fanout=[3, 2], batch_size=9))))

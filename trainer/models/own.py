@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from graphmill.common.dgl_import import import_dgl
 from graphmill.common.errors import InputError, suggest
+from graphmill.common.pyg_import import pyg_importable
 from graphmill.common.section import Location
 from graphmill.samplers import Block
 from graphmill.storage.graph import Graph
@@ -67,7 +68,8 @@ class Own(Architecture):
         if self.path and self.path not in sys.path:
             sys.path.append(self.path)
         try:
-            module = importlib.import_module(module_name)
+            with pyg_importable():
+                module = importlib.import_module(module_name)
         except ImportError as error:
             raise InputError(
                 f"model.type {self.type} cannot be imported: {error}. Install it, or name its folder in "
